@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint gpu-check
+.PHONY: install demo test test-fast lint gpu-check
 
 install: $(INSTALLED)
 
@@ -35,6 +35,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(TESTS)
+
+test-fast: $(INSTALLED)
+	$(BIN)/pytest -m "not slow" $(TESTS)
 
 # Needs a CUDA device, and ICDAR 2015's test set as docs/benchmarks.md describes.
 gpu-check: $(INSTALLED)
