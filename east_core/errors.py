@@ -26,6 +26,14 @@ class ErrorCode(StrEnum):
     TOO_MANY_PAGES = "too_many_pages"
     TIMEOUT = "timeout"
     CRASHED = "crashed"
+    RECOGNIZER_FAILED = "recognizer_failed"
+
+
+class WarningCode(StrEnum):
+    """Why the text of a page that has a result is unreliable. The values are stable: programs may branch on them."""
+
+    UNSUPPORTED_SCRIPT = "unsupported_script"
+    LOW_TEXT_SCORE = "low_text_score"
 
 
 class FileError(EastError):

@@ -156,6 +156,7 @@ class Detector:
             if recognition := self._recognition:
                 crops = page.iter_crops(recognition.crop_height, recognition.crop_margin)
                 page.texts, page.text_scores = recognition.recognize_crops(crops, page.script)
+                page.text_source = "recognizer" if any(page.texts) else None
             if page_size != (width, height):
                 quads = (page.quads * np.divide(page_size, (width, height))).round(2).astype(np.float32)
                 page = replace(page, width=page_size[0], height=page_size[1], quads=quads, decoded=None)
@@ -175,7 +176,8 @@ class Detector:
         for position in (32, 224, 448):
             ImageDraw.Draw(image).text((position, 32), "summer", "black", font_size=9)
         document = open_input(image, None, Limits())  # `self.limits` may exclude an image of this size
-        self.detect_page(document, 0, self.options.model_copy(update={"scale": "auto", "merge": "voting"}))
+        options = self.options.model_copy(update={"scale": "auto", "merge": "voting", "crops": False})
+        self.detect_page(document, 0, options).row()
 
     def _detect_boxes(self, pixels: np.ndarray, options: Options) -> ScoredQuads:
         """Return the boxes of all requested scales that reach the score threshold, in page pixels."""

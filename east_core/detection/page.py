@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -13,14 +14,17 @@ import numpy as np
 from east_core.detection.crop_budget import CropBudget
 from east_core.detection.options import Options
 from east_core.detection.rows import Detection, Row, make_error_row
-from east_core.errors import FileError
+from east_core.errors import EastError, FileError, WarningCode
 from east_core.geometry.polygons import align_first_edge
+from east_core.geometry.quads import as_quads
 from east_core.imaging.decoding import Document
 from east_core.imaging.drawing import draw_quads, encode_image
 from east_core.imaging.limits import Limits
-from east_core.postprocessing.crops import count_crop_pixels, iter_crops
+from east_core.postprocessing.crops import add_margin, count_crop_pixels, iter_crops
+from east_core.postprocessing.masks import rasterize_quads
 
 _MAX_NOTEBOOK_SIDE_PX = 1280
+_AREA_GRID_SIZE = 1024  # `text_area` samples the page on a grid of this many rows and columns
 
 
 @dataclass(eq=False, repr=False)
@@ -39,6 +43,10 @@ class Page:
     """(N,) float32 in 0..1."""
     lines: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
     """(N,) int32: zero-based line index of each box."""
+    blocks: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
+    """(N,) int32: zero-based index of the paragraph or table that holds each box."""
+    cells: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
+    """(N,) int32: zero-based index of the run of adjacent words, within one line, that holds each box."""
     text_angles: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
     """(N,) float32: the clockwise angle of each box's text in radians, from -pi to pi; 0 is upright."""
     rotation: int | None = None
@@ -49,6 +57,10 @@ class Page:
     """The recognized text of each box, empty where none was read. None without a recognizer."""
     text_scores: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
     """(N,) float32 in 0..1: the recognizer's confidence in each of `texts`."""
+    text_source: Literal["recognizer", "pdf", "mixed"] | None = None
+    """Whether `texts` are from the recognizer, from the PDF's own text, or both. None on a page without text."""
+    warning_code: WarningCode | None = None
+    """Why `texts` are unreliable; otherwise None."""
     error: FileError | None = None
     limits: Limits = field(default_factory=Limits)
     decoded: np.ndarray | None = None
@@ -61,6 +73,22 @@ class Page:
             return None
         words = [(line, text) for line, text in zip(self.lines.tolist(), self.texts, strict=True) if text]
         return "\n".join(" ".join(text for _, text in line) for _, line in groupby(words, key=itemgetter(0)))
+
+    @property
+    def text_score(self) -> float | None:
+        """The mean score of the page's characters, in 0..1. None on a page without recognized text."""
+        if not self.texts or not any(self.texts):
+            return None
+        return round(float(np.average(self.text_scores, weights=[len(text) for text in self.texts])), 4)
+
+    @property
+    def text_area(self) -> float:
+        """The fraction of the page that the boxes cover."""
+        if not len(self.quads):
+            return 0.0
+        quads = as_quads(self.quads) * _AREA_GRID_SIZE / (self.width, self.height)
+        mask = rasterize_quads(quads, _AREA_GRID_SIZE, _AREA_GRID_SIZE)
+        return round(int(np.count_nonzero(mask)) / mask.size, 6)
 
     @property
     def dpi(self) -> float | None:
@@ -96,6 +124,19 @@ class Page:
         """Return the images of `iter_crops` as a list."""
         return list(self.iter_crops(height, margin))
 
+    def text_mask(self, margin: float = 0.0) -> np.ndarray:
+        """Return an (H, W) bool array that is True inside the boxes.
+
+        Args:
+            margin: Padding on each side of a box, as a fraction of its text height.
+        """
+        if not margin >= 0:
+            raise EastError(f"margin must be 0 or more, got {margin}")
+        if not len(self.quads):
+            return np.zeros((self.height, self.width), bool)
+        quads = add_margin(align_first_edge(self.quads, self.text_angles), margin)
+        return rasterize_quads(quads, self.width, self.height)
+
     def draw(self) -> np.ndarray:
         """Return a copy of the page's RGB pixels with the boxes outlined."""
         return draw_quads(self.pixels, self.quads)
@@ -109,9 +150,13 @@ class Page:
             return make_error_row(self.error, uri, member, self.number)
         # Round again in float64; otherwise 12.34 is serialized as 12.34000015258789.
         quads, scores = self.quads.astype(float).round(2).tolist(), self.scores.astype(float).round(4).tolist()
+        angles = (np.degrees(self.text_angles.astype(float)).round(1) % 360).round(1).tolist()
+        blocks = self.blocks if len(self.blocks) else np.zeros_like(self.lines)
         detections = [
-            Detection(quad=quad, score=score, line=line)
-            for quad, score, line in zip(quads, scores, self.lines.tolist(), strict=True)
+            Detection(quad=quad, score=score, line=line, block=block, angle=angle)
+            for quad, score, line, block, angle in zip(
+                quads, scores, self.lines.tolist(), blocks.tolist(), angles, strict=True
+            )
         ]
         if self.options.crops:
             try:
@@ -132,9 +177,11 @@ class Page:
             error_code=None,
             rotation=self.rotation,
             script=self.script,
+            text_area=self.text_area,
+            warning_code=self.warning_code.value if self.warning_code else None,
         )
         if (page_text := self.text) is not None:
-            row["text"] = page_text
+            row["text"], row["text_score"], row["text_source"] = page_text, self.text_score, self.text_source
             for detection, text, score in zip(detections, self.texts or [], self.text_scores.tolist(), strict=True):
                 detection["text"], detection["text_score"] = text, round(score, 4)
         return row

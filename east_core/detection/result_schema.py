@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from east_core.detection.rows import Row
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _DETECTION = pa.struct(
     [
@@ -16,6 +16,8 @@ _DETECTION = pa.struct(
         ("crop", pa.binary()),
         ("text", pa.string()),
         ("text_score", pa.float32()),
+        ("block", pa.int32()),
+        ("angle", pa.float32()),
     ]
 )
 
@@ -33,6 +35,10 @@ RESULT_SCHEMA = pa.schema(
         ("rotation", pa.int16()),
         ("script", pa.string()),
         ("text", pa.string()),
+        ("text_score", pa.float32()),
+        ("text_source", pa.string()),
+        ("text_area", pa.float32()),
+        ("warning_code", pa.string()),
     ],
     metadata={"format_version": str(FORMAT_VERSION)},
 )

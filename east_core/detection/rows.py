@@ -18,6 +18,8 @@ class Detection(TypedDict):
     crop: NotRequired[bytes]
     text: NotRequired[str]
     text_score: NotRequired[float]
+    block: int
+    angle: float
 
 
 class Row(TypedDict):
@@ -35,6 +37,10 @@ class Row(TypedDict):
     rotation: int | None
     script: str | None
     text: NotRequired[str]
+    text_score: NotRequired[float | None]
+    text_source: NotRequired[str | None]
+    text_area: float | None
+    warning_code: str | None
 
 
 def make_error_row(error: FileError, uri: str | None = None, member: str | None = None, page: int | None = None) -> Row:
@@ -51,6 +57,8 @@ def make_error_row(error: FileError, uri: str | None = None, member: str | None 
         error_code=error.code.value,
         rotation=None,
         script=None,
+        text_area=None,
+        warning_code=None,
     )
 
 

@@ -20,7 +20,7 @@ def iter_crops(pixels: np.ndarray, quads: np.ndarray, height: int | None, margin
         height: Output height in pixels, or None for each quad's native height.
         margin: Padding on each side, as a fraction of the text height.
     """
-    quads = _add_margin(quads, margin)
+    quads = add_margin(quads, margin)
     for quad, native_size, size in zip(
         quads, _compute_crop_sizes(quads), _compute_crop_sizes(quads, height), strict=True
     ):
@@ -33,10 +33,11 @@ def iter_crops(pixels: np.ndarray, quads: np.ndarray, height: int | None, margin
 
 def count_crop_pixels(quads: np.ndarray, height: int | None, margin: float) -> np.ndarray:
     """Return the (N,) pixel counts of the images that `iter_crops` yields for the same arguments."""
-    return _compute_crop_sizes(_add_margin(quads, margin), height).prod(1)
+    return _compute_crop_sizes(add_margin(quads, margin), height).prod(1)
 
 
-def _add_margin(quads: np.ndarray, margin: float) -> np.ndarray:
+def add_margin(quads: np.ndarray, margin: float) -> np.ndarray:
+    """Return the (N, 4, 2) quads enlarged on each side by `margin` times their height."""
     quads = as_quads(quads)
     (along, across), (widths, heights) = compute_axes(quads), compute_sizes(quads)
     steps = np.stack([along * (heights / widths)[:, None], across], axis=1)  # one text height in each direction

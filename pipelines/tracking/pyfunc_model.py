@@ -29,7 +29,7 @@ DETECTION_REQUIREMENTS = (
 EXPORT_REQUIREMENTS = ("onnx", "safetensors", "timm", "torch", "torchvision")  # for a model without an ONNX graph
 
 _LOADER_MODULE = "east_pyfunc_loader"
-_OMITTED_FIELDS = ("crop", "text", "text_score")  # no parameter of the model enables them
+_OMITTED_FIELDS = ("crop", "text", "text_score", "text_source")  # no parameter of the model enables them
 
 
 def save_pyfunc_model(model: Model, directory: Path) -> None:

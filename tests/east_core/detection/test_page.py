@@ -6,11 +6,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import shapely
 from PIL import Image
 
 from east_core import Detector, ErrorCode, FileError, Limits
-from east_core.geometry.quads import bounds_to_quads
+from east_core.geometry.quads import as_quads, bounds_to_quads, rectangles_to_quads
 from east_core.postprocessing.crops import iter_crops
+from east_core.postprocessing.masks import rasterize_quads
 from tests.support.pages import WORDS, RenderedPage, encode_pil_image, shows_word_upright
 
 TEXT_PAGE = RenderedPage(450, 210).fill(22)
@@ -26,6 +28,38 @@ def test_crops_are_upright_and_in_reading_order(detector, degrees):
     for crop, bounds in zip(crops, rendered.bounds, strict=True):
         assert crop[[0, -1]].min() > 200
         assert shows_word_upright(crop, rendered.image.crop(bounds))
+
+
+@pytest.mark.parametrize("degrees", [0, 25, 90, 180, 270])
+def test_row_has_the_angle_of_each_word(detector, degrees):
+    [row] = detector.rows(RenderedPage(420, 120).line(20, 40, 32, WORDS[:3]).rotate_clockwise(degrees)[0])
+    angles = np.array([detection["angle"] for detection in row["detections"]])
+    assert ((angles >= 0) & (angles < 360)).all()
+    assert (angles - degrees + 180) % 360 == pytest.approx([180] * 3, abs=5)
+
+
+def test_mask_has_the_pixels_whose_centers_are_in_a_quad():
+    rectangles = np.random.default_rng(0).uniform([-10, -10, 1, 1, -3], [90, 70, 40, 12, 3], (20, 5))
+    quads = as_quads(rectangles_to_quads(rectangles))
+    y, x = np.mgrid[:60, :80] + 0.5
+    assert (
+        rasterize_quads(quads, 80, 60) == shapely.contains_xy(shapely.union_all(shapely.polygons(quads)), x, y)
+    ).all()
+
+
+def test_text_area_and_mask_cover_the_boxes(detector):
+    [page] = detector.detect(TEXT_PAGE.pixels)
+    expected_area = shapely.union_all(shapely.polygons(page.quads)).area / (page.width * page.height)
+    assert page.row()["text_area"] == pytest.approx(expected_area, rel=0.01)
+    assert page.text_mask().mean() == pytest.approx(expected_area, rel=0.03)
+    mask = page.text_mask(margin=0.2)
+    assert expected_area * 1.3 < mask.mean() < expected_area * 1.9
+    assert TEXT_PAGE.pixels[~mask].min() > 128
+
+
+def test_blank_page_has_no_text_area(detector):
+    [page] = detector.detect(np.full((40, 60, 3), 255, np.uint8))
+    assert (page.text_area, page.text_mask(0.5).shape, page.text_mask().any()) == (0, (40, 60), False)
 
 
 def test_crop_of_a_very_long_line_equals_the_source_pixels():
