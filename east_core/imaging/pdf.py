@@ -1,11 +1,7 @@
 """PDF documents."""
 
-import os
-import tempfile
-import threading
-import uuid
 import weakref
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +9,6 @@ from east_core.imaging.document import Document
 from east_core.imaging.limits import Limits
 from east_core.imaging.pdf_renderer import PdfRenderer, RenderedPdfPage, RenderRequest
 from east_core.imaging.pdf_resolution import read_user_units
-from east_core.imaging.pdf_workers import PdfWorkerPool
-
-WORKER_POOL = PdfWorkerPool()
-if os.name == "posix":
-    os.register_at_fork(after_in_child=WORKER_POOL.__init__)  # type: ignore[misc]  # the workers stay the parent's
 
 
 class PdfDocument(Document):
@@ -42,8 +33,6 @@ class PdfDocument(Document):
         limits.check_pages(self.page_count)
         self._user_units = read_user_units(data, self.page_count)
         self._page_dpis: dict[int, float] = {}
-        self._id, self._file_lock = uuid.uuid4().hex, threading.Lock()
-        self._file: IO[bytes] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PdfDocument, (self._data, self._requested_dpi, self._limits), {"_page_dpis": self._page_dpis}
@@ -61,21 +50,6 @@ class PdfDocument(Document):
     def _render_page(self, page_index: int, at_full_resolution: bool) -> RenderedPdfPage:
         user_unit = self._user_units.get(page_index, 1)
         request = RenderRequest(page_index, self._requested_dpi, user_unit, self._limits, at_full_resolution)
-        with WORKER_POOL.acquire_worker() as worker:
-            if worker is None:
-                page = self._renderer.render_page(request)
-            else:
-                page = worker.render_page(self._id, self._get_file_descriptor(), request)
+        page = self._renderer.render_page(request)
         self._page_dpis[page_index] = float(page.dpi)
         return page
-
-    def _get_file_descriptor(self) -> int:
-        """Return the descriptor of an unnamed temporary copy of the PDF, which the first call writes."""
-        with self._file_lock:
-            if self._file is None:
-                file = tempfile.TemporaryFile()  # noqa: SIM115
-                weakref.finalize(self, file.close)
-                file.write(self._data)
-                file.flush()
-                self._file = file
-            return self._file.fileno()

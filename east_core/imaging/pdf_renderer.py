@@ -1,9 +1,9 @@
-"""Rendering of PDF pages with PDFium in the current process."""
+"""Rendering of PDF pages with PDFium."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pypdfium2 as pdfium
@@ -47,14 +47,11 @@ class PdfRenderer:
     Opening a document takes time proportional to its page count, and an open document retains every object that it
     has parsed. So it is reopened after each 1% of its pages.
 
-    Args:
-        data: The file, as bytes or as a ctypes array.
-
     Raises:
         FileError: The file is corrupt or encrypted.
     """
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: bytes) -> None:
         self._data = data
         self._pdf: pdfium.PdfDocument | None = None
         self._rendered_count = 0

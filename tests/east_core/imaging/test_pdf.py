@@ -1,7 +1,7 @@
 import io
 import pickle
+import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import numpy as np
 import psutil
@@ -12,10 +12,8 @@ import pytest
 from PIL import Image
 from pypdf.generic import FloatObject, NameObject, StreamObject
 
-from east_core import ErrorCode, FileError, Limits
-from east_core.imaging import pdf
+from east_core import Limits
 from east_core.imaging.decoding import open_document
-from east_core.imaging.pdf_workers import PdfWorker, PdfWorkerPool
 from tests.support.pages import RenderedPage, compute_f_score, encode_pil_image
 
 SCAN = RenderedPage(621, 877).fill(24)
@@ -135,42 +133,15 @@ def test_open_count_is_independent_of_page_count(monkeypatch, page_count):
     assert not any(handle.raw for handle in opened)
 
 
-@pytest.fixture
-def worker_pool(monkeypatch):
-    monkeypatch.setattr(pdf, "WORKER_POOL", pool := PdfWorkerPool(max_workers=2))
-    yield pool
-    for worker in pool.workers:
-        worker.stop_process()
-
-
-def test_waiting_threads_render_in_worker_processes(worker_pool):
+def test_threads_render_in_this_process_also_with_a_default_socket_timeout():
     documents = [open_document(encode_scan(dpi)) for dpi in range(100, 106)]
-    expected = documents[0].decode(0)
-    assert not worker_pool.workers
-    with ThreadPoolExecutor(8) as threads, worker_pool.acquire_worker():  # the current process stays reserved
-        pages = list(threads.map(lambda document: document.decode(0), documents * 3))
-    assert 1 <= len(worker_pool.workers) <= 2
+    expected, existing_processes = documents[0].decode(0), set(psutil.Process().children())
+    socket.setdefaulttimeout(0.001)
+    try:
+        with ThreadPoolExecutor(8) as threads:
+            pages = list(threads.map(lambda document: document.decode(0), documents * 3))
+    finally:
+        socket.setdefaulttimeout(None)
     assert all(np.array_equal(pixels, expected) for pixels in pages)
     assert [document.get_dpi(0) for document in documents] == list(range(100, 106))
-
-
-def test_two_threads_start_no_worker(worker_pool):
-    document = open_document(encode_numbered_pages(50), dpi=72)
-    with ThreadPoolExecutor(2) as threads:
-        assert [pixels.shape[1] for pixels in threads.map(document.decode, range(50))] == list(range(10, 60))
-    assert not worker_pool.workers
-
-
-def test_worker_reports_page_errors_and_is_restarted_after_exit(worker_pool, monkeypatch):
-    worker_pool.workers.append(worker := PdfWorker())
-    monkeypatch.setattr(worker_pool, "acquire_worker", lambda: nullcontext(worker))
-    document = open_document(encode_numbered_pages(50), dpi=72, limits=Limits(max_pixels=40 * 32))
-    existing_processes = set(psutil.Process().children())
-    with pytest.raises(FileError) as caught:
-        document.decode(49)
-    assert caught.value.code == ErrorCode.TOO_MANY_PIXELS
-    assert document.decode(0).shape == (20, 10, 3)
-    [process] = set(psutil.Process().children()) - existing_processes
-    process.kill()
-    process.wait()
-    assert document.decode(1).shape == (20, 11, 3)
+    assert set(psutil.Process().children()) <= existing_processes
