@@ -1,5 +1,6 @@
 """Progress bars and messages, on standard error."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,13 +12,16 @@ from rich.text import Text
 
 LOG_INTERVAL_S = 10.0  # between progress lines when standard error is not a terminal
 _SPEED_WINDOW_S = 300.0
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 
 def print_message(text: str) -> None:
-    """Print `text` verbatim on standard error, above the progress bar if there is one."""
-    _console.print(text, soft_wrap=True)
+    """Print `text` on standard error, above the progress bar if there is one."""
+    # A file name may contain a terminal's escape sequences, or bytes that are not UTF-8.
+    escaped_text = _CONTROL_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    _console.print(escaped_text, soft_wrap=True)
 
 
 class ProgressReporter:

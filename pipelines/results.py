@@ -7,27 +7,40 @@ of one input are in one chunk. Arrow is imported on demand, because east-lite re
 import codecs
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NotRequired, get_type_hints
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Base64Bytes, FiniteFloat, TypeAdapter, ValidationError, conlist
+from typing_extensions import TypedDict
 
-from east_core.detection.rows import Row
+from east_core.detection.rows import Detection, Row
 from east_core.errors import EastError, format_validation_error
 from pipelines.storage import Location
+from pipelines.storage.output_formats import FIRST_RELEASE_ROW_FIELDS
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 JSON_CHUNK_BYTES = 16 << 20
 _TABLE_ROWS = 256
-_ROW_ADAPTER = TypeAdapter(Row)
-_FIRST_RELEASE_FIELDS = {"uri", "member", "page", "width", "height", "dpi", "detections", "error", "error_code"}
-_LATER_FIELDS = dict.fromkeys(Row.__required_keys__ - _FIRST_RELEASE_FIELDS)
 _get_input_key = itemgetter("uri", "member")
+
+
+def _make_stored_type(row_type: type, required_fields: Collection[str], **field_types: Any) -> Any:
+    """Return the TypedDict `row_type` with `field_types`, and with all but the `required_fields` optional."""
+    fields = get_type_hints(row_type) | field_types
+    for name in fields.keys() - required_fields:
+        fields[name] = NotRequired[fields[name] | None]
+    return TypedDict(f"Stored{row_type.__name__}", fields)  # type: ignore[operator]
+
+
+_Quad = conlist(conlist(FiniteFloat, min_length=2, max_length=2), min_length=4, max_length=4)
+_StoredDetection = _make_stored_type(Detection, {"quad", "score", "line"}, quad=_Quad, crop=Base64Bytes)
+_ROW_ADAPTER = TypeAdapter(_make_stored_type(Row, FIRST_RELEASE_ROW_FIELDS, detections=list[_StoredDetection]))  # type: ignore[valid-type]
+_NULL_ROW = dict.fromkeys(Row.__annotations__)
 
 
 class ResultChunk(ABC):
@@ -86,7 +99,7 @@ class ParquetChunk(ResultChunk):
 
 @dataclass(frozen=True)
 class JsonLinesChunk(ResultChunk):
-    """The lines of a JSON Lines file in the `size` bytes from the offset `start`. Crops are not read."""
+    """The lines of a JSON Lines file in the `size` bytes from the offset `start`."""
 
     file: Location
     start: int
@@ -154,26 +167,15 @@ def _iter_json_rows(file: Location, stream: BinaryIO, offset: int) -> Iterator[t
     for line in stream:
         if content := line.removeprefix(codecs.BOM_UTF8).strip():
             try:
-                yield offset, _parse_row(content)
+                row = _NULL_ROW | _ROW_ADAPTER.validate_python(json.loads(content.decode()))
             except ValueError as error:
                 cause = format_validation_error(error) if isinstance(error, ValidationError) else str(error)
                 raise EastError(
                     f"{file}, line {_find_line_number(stream, offset)}: expected a result row of `east detect` "
                     f"as one line of UTF-8 JSON ({cause[:200]})"
                 ) from error
+            yield offset, row
         offset += len(line)
-
-
-def _parse_row(line: bytes) -> Row:
-    """Return the validated row. Raises ValueError."""
-    fields = json.loads(line.decode(), object_hook=_drop_crop_and_null_options)
-    return _ROW_ADAPTER.validate_python(_LATER_FIELDS | fields if isinstance(fields, dict) else fields)
-
-
-def _drop_crop_and_null_options(fields: dict[str, object]) -> dict[str, object]:
-    """Omit optional fields that are null, as they are in a batch output that was exported to JSON Lines."""
-    fields.pop("crop", None)
-    return {name: value for name, value in fields.items() if value is not None or name in Row.__required_keys__}
 
 
 def _find_line_number(stream: BinaryIO, offset: int) -> int:

@@ -85,5 +85,7 @@ def _get_user_error_message(error: BaseException | None) -> str | None:
 
 def _report_error(message: str, exit_code: int) -> int:
     """Print `message` as one line on standard error, and return `exit_code`."""
-    typer.echo(f"east: {' '.join(message.split(chr(10)))}", err=True)
+    from pipelines.progress import print_message  # not at module level: rich is slow to import
+
+    print_message(f"east: {' '.join(message.split(chr(10)))}")
     return exit_code

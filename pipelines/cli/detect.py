@@ -1,7 +1,7 @@
 """`east detect`."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -32,10 +32,10 @@ def command(
     """
     from east_core import Detector
     from east_core.datasets.preannotations import build_cvat_files, build_label_studio_files
-    from east_core.detection.rows import serialize_row
     from pipelines.detect.image_writer import ImageWriter
     from pipelines.detect.inputs import list_input_files
     from pipelines.detect.preannotation_writer import PreannotationWriter
+    from pipelines.detect.result_writers import RowWriter, save_submission
     from pipelines.detect.runner import detect_files
     from pipelines.progress import print_message, show_progress
     from pipelines.storage import Location
@@ -60,27 +60,27 @@ def command(
     )
 
     error_count, submission = 0, []
-    if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
     with (
-        output.open("w") if output else nullcontext(sys.stdout) as output_stream,
+        closing(RowWriter(output)) as row_writer,
         show_progress("Detecting", len(files)) as progress,
     ):
         for row in detect_files(detector, files, image_writer, preannotation_writers):
-            print(serialize_row(row), file=output_stream, flush=True)
+            row_writer.write_row(row)
             progress.advance(0 if row["page"] else 1)
+            page = "" if row["page"] is None else f", page {row['page']}"
             if row["error"]:
                 error_count += 1
-                page = "" if row["page"] is None else f", page {row['page']}"
                 print_message(f"east: {row['uri']}{page}: {row['error']}")
             elif icdar:
                 submission.append((str(row["uri"]), [detection["quad"] for detection in row["detections"]]))
+            if row["warning_code"]:
+                print_message(f"east: {row['uri']}{page}: warning: {row['warning_code']}")
+    if row_writer.is_deferring:
+        print_message(f"No page could be read, so {output} keeps its earlier results.")
     for writer in preannotation_writers:
         writer.write_annotations()
-    if icdar:
-        from east_core.evaluation.submission import write_submission
-
-        write_submission(icdar, submission)
+    if icdar and submission:
+        save_submission(icdar, submission)
     for count, description in (other_type_count, "of other types"), (generated_count, "that east wrote"):
         if count:
             print_message(f"Skipped {count:,} file{'s' * (count > 1)} {description}.")

@@ -26,8 +26,9 @@ def command(
     if suffix is None:
         raise typer.BadParameter(f"the file name must end in {', '.join(IMAGE_SUFFIXES)}", param_hint="--output")
 
+    from east_core.imaging.markers import encode_marked_image
     from pipelines.storage import Location
-    from pipelines.storage.output_formats import encode_marked_image, is_preview
+    from pipelines.storage.output_formats import is_preview
     from pipelines.storage.outputs import check_output_file
     from pipelines.train.data_sources import build_sampler, open_sources, render_preview
     from pipelines.train.recipe import load_recipe

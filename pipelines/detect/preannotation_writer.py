@@ -6,9 +6,9 @@ from pathlib import Path
 
 from east_core import Page
 from east_core.datasets.preannotations import IMAGE_DIRECTORY, PredictedImage
+from east_core.imaging.markers import encode_marked_image
 from pipelines.detect.inputs import InputFile
 from pipelines.storage import Location
-from pipelines.storage.output_formats import encode_marked_image
 from pipelines.storage.outputs import check_new_directory
 
 IMAGE_MARKER_KIND = "preannotation"

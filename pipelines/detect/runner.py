@@ -24,7 +24,6 @@ def detect_files(
 
     def iter_tasks() -> Iterator[Callable[[], Row]]:
         for file in files:
-            image_writer.delete_earlier_images(file.relative_path)
             try:
                 if file.error:
                     raise file.error
@@ -32,6 +31,7 @@ def detect_files(
             except FileError as error:
                 yield partial(make_error_row, error, str(file.path))
             else:
+                image_writer.delete_earlier_images(file.relative_path)
                 budget = CropBudget(detector.limits)
                 yield from (
                     partial(process_page, file, document, index, budget) for index in range(document.page_count)

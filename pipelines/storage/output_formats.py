@@ -1,94 +1,91 @@
-"""Recognition of the files that east writes, as the `is_own` argument of the overwrite rule in `outputs`.
+"""Recognition of the files that east writes, by parsing them: the `is_own` argument of the rule in `outputs`."""
 
-Each function looks at a file's contents: a name alone does not show who wrote a file.
-"""
-
+import json
+import pickletools
 import re
+import struct
 import zipfile
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any, BinaryIO
 
+from east_core.detection.rows import Row
+from east_core.errors import EastError
 from pipelines.storage.location import Location
-from pipelines.storage.outputs import get_marker, has_marker, read_head, read_tail
 
-if TYPE_CHECKING:
-    import numpy as np
-
-_HEADER_BYTES = 1 << 20  # more than the tensor index of any model or checkpoint
-_EXIF_SOFTWARE_TAG = 0x0131
-_SUBMISSION_MEMBER = re.compile(rb"((-?\d+,){7}-?\d+\r\n)*")
+FIRST_RELEASE_ROW_FIELDS = {"uri", "member", "page", "width", "height", "dpi", "detections", "error", "error_code"}
+_MAX_PARSED_BYTES = 64 << 20
 
 
-def is_result_rows(file: Location) -> bool:
-    """Return whether `file` is the JSON Lines output of `east detect`."""
-    return bool(re.match(rb'\{"uri":".*?","member":null,"page":', read_head(file, _HEADER_BYTES)))
+def make_format_check(check_stream: Callable[[BinaryIO], Any]) -> Callable[[Location], Any]:
+    """Return a function that applies `check_stream` to a file, and returns False if that cannot be parsed."""
+
+    def check_file(file: Location) -> Any:
+        with file.open() as stream:
+            try:
+                return check_stream(stream)
+            except (EastError, ImportError):
+                raise
+            except Exception:  # parsers raise many unrelated exception types for another format
+                return False
+
+    return check_file
 
 
-def is_submission(file: Location) -> bool:
-    """Return whether `file` is a zip with only `res_NAME.txt` members, as `write_submission` creates them."""
-    try:
-        with file.open() as stream, zipfile.ZipFile(stream) as archive:
-            return all(
-                re.fullmatch(r"res_[^/]*\.txt", member.filename)
-                and member.external_attr == 0o600 << 16  # set by `writestr`; an archived file would have a file type
-                and _SUBMISSION_MEMBER.fullmatch(archive.read(member))
-                for member in archive.infolist()
-            )
-    except zipfile.BadZipFile:
-        return False
+@make_format_check
+def is_result_rows(stream: BinaryIO) -> bool:
+    return FIRST_RELEASE_ROW_FIELDS <= json.loads(stream.readline(_MAX_PARSED_BYTES)).keys() <= set(Row.__annotations__)
+
+
+@make_format_check
+def is_submission(stream: BinaryIO) -> bool:
+    with zipfile.ZipFile(stream) as archive:
+        return all(
+            re.fullmatch(r"res_[^/]*\.txt", member.filename)
+            and member.external_attr == 0o600 << 16  # set by `writestr`; an archived file would have a file type
+            and re.fullmatch(rb"((-?\d+,){7}-?\d+\r\n)*", archive.read(member))
+            for member in archive.infolist()
+        )
+
+
+@make_format_check
+def read_report_kind(stream: BinaryIO) -> str:
+    """Return KIND for an HTML page whose title ends in "· east KIND"."""
+    from lxml import html
+
+    return html.document_fromstring(stream.read(4096)).findtext("head/title").rsplit("· east ", 1)[1]
 
 
 def is_evaluation_report(file: Location) -> bool:
-    return "· east evaluation</title>".encode() in read_head(file)
+    return read_report_kind(file) == "evaluation"
 
 
-def is_dataset_manifest(file: Location) -> bool:
-    return _has_all(read_head(file), '"format_version"', '"totals"')
+@make_format_check
+def is_dataset_manifest(stream: BinaryIO) -> bool:
+    return {"format_version", "totals", "shards"} <= json.loads(stream.read(_MAX_PARSED_BYTES)).keys()
 
 
-def is_model_config(file: Location) -> bool:
-    return _has_all(read_head(file), '"format_version"', '"network"', '"backbone"')
+@make_format_check
+def is_checkpoint(stream: BinaryIO) -> bool:
+    """Read the pickle in the zip's first member without running it. A truncated checkpoint is recognized too."""
+    signature, name_size, extra_size = struct.unpack("<4s22xHH", stream.read(30))
+    stream.read(name_size + extra_size)
+    strings = (argument for _, argument, _ in pickletools.genops(stream))  # `in` consumes them: the keys are in order
+    return signature == b"PK\3\4" and all(key in strings for key in ("identity", "--data", "model_config"))
 
 
-def is_model_weights(file: Location) -> bool:
-    return _has_all(read_head(file, _HEADER_BYTES), '"backbone.', '"merge.', '"final.', '"head.')
+@make_format_check
+def is_resolved_recipe(stream: BinaryIO) -> bool:
+    import yaml
+
+    return {"freeze_batch_norm", "average_steps", "log_every"} <= yaml.safe_load(stream.read(1 << 20)).keys()
 
 
-def is_model_graph(file: Location) -> bool:
-    return _has_all(read_tail(file), "east.network_digest")
+@make_format_check
+def read_image_kind(stream: BinaryIO) -> str | None:
+    from east_core.imaging.markers import read_marker
 
-
-def is_orientation_weights(file: Location) -> bool:
-    return _has_all(read_head(file), '"0.weight"', '"16.running_mean"', '"20.bias"', '"shape":[15,128]')
-
-
-def is_orientation_graph(file: Location) -> bool:
-    return _has_all(read_tail(file), "patches", "logits", "count")
-
-
-def is_checkpoint(file: Location) -> bool:
-    """Return whether `file` starts like a training checkpoint, so that a truncated one is recognized too."""
-    return _has_all(read_head(file, _HEADER_BYTES), "data.pkl", "identity", "--data", "model_config")
-
-
-def is_resolved_recipe(file: Location) -> bool:
-    """Return whether `file` has the top-level keys of the resolved recipe that `east train` writes."""
-    return _has_all(read_head(file, _HEADER_BYTES), "\nfreeze_batch_norm:", "\naverage_steps:", "\nlog_every:")
+    return read_marker(stream)
 
 
 def is_preview(file: Location) -> bool:
-    return has_marker(file, "preview")
-
-
-def encode_marked_image(pixels: "np.ndarray", kind: str, suffix: str = ".png") -> bytes:
-    """Encode (H, W, 3) RGB `pixels` in the format of `suffix`, with the marker of `kind` as the EXIF Software tag."""
-    from PIL import Image
-
-    from east_core.imaging.drawing import encode_image
-
-    exif = Image.Exif()
-    exif[_EXIF_SOFTWARE_TAG] = get_marker(kind)
-    return encode_image(pixels, suffix, exif.tobytes().removeprefix(b"Exif\0\0"))
-
-
-def _has_all(data: bytes, *texts: str) -> bool:
-    return all(text.encode() in data for text in texts)
+    return read_image_kind(file) == "preview"

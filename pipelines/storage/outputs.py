@@ -3,7 +3,6 @@
 Every command checks its outputs here before it starts to work. `output_formats` recognizes the files that east writes.
 """
 
-import io
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from pathlib import Path
@@ -13,8 +12,6 @@ from pipelines.storage.location import Location
 from pipelines.storage.uris import AZURE_SCHEMES
 
 FormatCheck = Callable[[Location], bool]
-
-MARKER_SEARCH_BYTES = 4096
 
 
 def check_output_file(output: Location, is_own: FormatCheck, inputs: Iterable[Location] = ()) -> None:
@@ -72,30 +69,6 @@ def check_distinct_outputs(outputs: Iterable[Location]) -> None:
 def is_same_location(first: Location, second: Location) -> bool:
     """Return whether two locations are the same file or directory, including through links."""
     return _get_identity(first) == _get_identity(second)
-
-
-def get_marker(kind: str) -> str:
-    """Return the text that identifies a file as an output of this `kind`. A writer embeds it in the file's metadata."""
-    return f"east-ray:{kind}"
-
-
-def has_marker(file: Location, kind: str) -> bool:
-    """Return whether the marker of `kind` is within `MARKER_SEARCH_BYTES` of the start or the end of `file`."""
-    marker = get_marker(kind).encode()
-    return marker in read_head(file) or marker in read_tail(file)
-
-
-def read_head(file: Location, max_bytes: int = MARKER_SEARCH_BYTES) -> bytes:
-    """Return the first `max_bytes` of `file`."""
-    with file.open_unbuffered() as stream:
-        return stream.read(max_bytes) or b""
-
-
-def read_tail(file: Location) -> bytes:
-    """Return the last `MARKER_SEARCH_BYTES` of `file`."""
-    with file.open_unbuffered() as stream:
-        stream.seek(max(0, stream.seek(0, io.SEEK_END) - MARKER_SEARCH_BYTES))
-        return stream.readall()
 
 
 def _check_ancestors(output: Location) -> None:

@@ -1,4 +1,6 @@
+import io
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -94,17 +96,49 @@ def test_crops_of_an_earlier_run_are_replaced_and_other_files_are_kept(east, inp
     assert Path("crops/x.png/notes.txt").exists()
 
 
-def test_images_without_a_marker_from_version_0_1_are_replaced(east, input_directory):
+@pytest.mark.parametrize(("flag", "path"), [("--draw", "out/x.png.png"), ("--crops", "out/x.png/0-0000.png")])
+def test_image_that_a_user_wrote_with_opencv_is_kept(east, input_directory, flag, path):
     [page] = Detector().detect("in/a/x.png")
-    Path("in/a/crops/x.png").mkdir(parents=True)
-    Path("in/a/crops/x.png/0-9999.png").write_bytes(encode_image(page.crops()[0]))
-    Path("in/a/x.png.png").write_bytes(encode_image(page.draw()))
-    result = east("detect", "in/a", "--draw", "in/a", "--crops", "in/a/crops")
-    assert (result.exit_code, len(parse_rows(result.stdout))) == (0, 1)
-    assert not Path("in/a/crops/x.png/0-9999.png").exists()
+    user_image = encode_image(page.draw()) + b"east-ray:drawing east-ray:crop"
+    Path(path).parent.mkdir(parents=True)
+    Path(path).write_bytes(user_image)
+    assert "not an earlier output" in east("detect", "in/a", flag, "out").stderr
+    assert Path(path).read_bytes() == user_image
 
-    Path("in/a/x.png.png").write_bytes(encode_image(page.pixels))  # no outlines: a user's conversion
-    assert east("detect", "in/a/x.png", "--draw", "in/a").exit_code == 1
+
+def test_run_without_a_readable_page_keeps_earlier_results(east, input_directory):
+    outputs = "-o", "rows.jsonl", "--icdar", "results.zip", "--draw", "drawn"
+    east("detect", "in/a/x.png", *outputs)
+    expected = {name: Path(name).read_bytes() for name in ("rows.jsonl", "results.zip", "drawn/x.png.png")}
+    result = east("detect", "mistyped/x.png", *outputs)
+    assert (result.exit_code, "keeps its earlier results" in result.stderr) == (1, True)
+    assert {name: Path(name).read_bytes() for name in expected} == expected
+
+    east("detect", "mistyped", "in/b/x.png", "-o", "rows.jsonl")
+    assert [row["error_code"] for row in parse_rows(Path("rows.jsonl").read_text())] == ["not_found", None]
+
+
+def test_icdar_submission_is_written_into_a_pipe(east, input_directory):
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert east("detect", "in/a", "--icdar", "pipe").exit_code == 0
+        assert Path("pipe").is_fifo()
+        assert zipfile.ZipFile(io.BytesIO(reader.read())).namelist() == ["res_x.txt"]
+
+
+def test_every_page_has_its_own_drawing_whatever_the_names(east, input_directory):
+    for name in "two.pdf.1", "n" * 249 + ".png", "n" * 249 + ".jpg", "caf\udce9.png":
+        PAGE.image.save(Path("in", name), "PNG")
+    for _ in range(2):
+        result = east("detect", "in", "--draw", "drawn")
+        assert (result.exit_code, len(list(Path("drawn").rglob("*.png")))) == (0, len(parse_rows(result.stdout)))
+    assert east("detect", "in/caf\udce9.png", "--icdar", "results.zip").exit_code == 0
+    assert zipfile.ZipFile("results.zip").namelist() == ["res_caf%E9.txt"]
+
+
+def test_escape_sequence_in_a_name_does_not_reach_the_terminal(east):
+    for name in "\x1b]0;title\x07.png", "s3://\x1b]0;title\x07":  # an error row, and an error of the command
+        assert "\\x1b]0;title\\x07" in east("detect", name).stderr
 
 
 def test_page_over_the_crop_limit_gets_an_error_row(east, input_directory):

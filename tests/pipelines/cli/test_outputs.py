@@ -11,6 +11,8 @@ import typer.main
 
 from pipelines.cli import COMMANDS, build_app
 from pipelines.dataset import write_dataset
+from pipelines.storage import Location, output_formats
+from pipelines.storage.model_outputs import MODEL_FILE_CHECKS
 from tests.support import ROOT
 from tests.support.labels import WORDS, make_sample
 from tests.support.pages import RenderedPage, encode_pil_image
@@ -155,6 +157,28 @@ def test_submission_of_another_detector_is_kept(east):
     with zipfile.ZipFile("other.zip", "w") as archive:
         archive.write("res_a.txt")
     assert "not an earlier output" in east("detect", "photos", "--icdar", "other.zip").stderr
+
+
+@pytest.mark.parametrize(
+    ("is_own", "path"),
+    [
+        (output_formats.is_checkpoint, RELEASED_OUTPUTS / "run/checkpoint.pt"),
+        (output_formats.is_resolved_recipe, RELEASED_OUTPUTS / "run/resolved-recipe.yaml"),
+        (output_formats.is_dataset_manifest, RELEASED_OUTPUTS / "dataset/_dataset.json"),
+        *((MODEL_FILE_CHECKS[name], RELEASED_OUTPUTS / "model" / name) for name in MODEL_FILES),
+        *((MODEL_FILE_CHECKS[path.name], path) for path in sorted(ROOT.glob("east_core/weights/orientation.*"))),
+    ],
+)
+def test_file_that_only_quotes_an_output_is_not_recognized(is_own, path):
+    write_file("notes", b"Notes on this file\n" + path.read_bytes())
+    assert is_own(Location.parse(path))
+    assert not is_own(Location.parse("notes"))
+
+
+def test_rows_with_a_field_that_a_user_added_are_kept(east):
+    east("detect", "photos", "-o", "words.jsonl")
+    write_file("words.jsonl", Path("words.jsonl").read_bytes().replace(b"}\n", b',"label":1}\n'))
+    assert "not an earlier output" in east("detect", "photos", "-o", "words.jsonl").stderr
 
 
 def test_train_does_not_overwrite_its_start_model(east):
