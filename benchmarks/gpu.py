@@ -14,7 +14,7 @@ import torch
 
 from benchmarks.harness import EAST, Comparison, link_files, list_icdar_images, run_command, time_call
 from east_core import Detector
-from east_core.detection.engines.gpu import require_gpu
+from east_core.devices import require_gpu
 from east_core.model.directory import Model
 from east_core.model.inference import optimize_for_inference
 from east_core.model.weights import load_network

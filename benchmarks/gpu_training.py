@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import EAST, Comparison, get_icdar_directory, run_command, time_call
-from east_core.detection.engines.gpu import require_gpu
+from east_core.devices import require_gpu
 from east_core.imaging.decoding import decode_image
 from east_core.imaging.drawing import encode_image
 from east_core.model.network import East

@@ -21,6 +21,7 @@ from east_core.detection.options import Options
 from east_core.detection.page import Page
 from east_core.detection.rows import Row, make_error_row
 from east_core.detection.single_scale import ScoredQuads, SingleScaleDetector
+from east_core.devices import DeviceRequest, select_device
 from east_core.errors import EastError, FileError, format_validation_error
 from east_core.geometry.quads import rotate_points
 from east_core.imaging.decoding import Document
@@ -38,7 +39,8 @@ class Detector:
 
     Args:
         model: "small", "large" or a model directory.
-        engine: "onnx", "torch", or "auto" for torch if a GPU is available.
+        engine: "onnx", "torch", or "auto" for torch on a GPU and ONNX Runtime on the CPU.
+        device: "cpu", "gpu", or "auto" for a GPU if one is usable. A Ray worker uses only a GPU that it has reserved.
         threads: CPU threads per network run; by default all. Use 1 if several threads call the detector.
         limits: Limits on the size of an input.
         recognizer: Adds text to the results: "tesseract", "rapidocr", "MODULE:FACTORY" or a `Recognizer`.
@@ -53,6 +55,7 @@ class Detector:
         model: str | os.PathLike[str] = "small",
         *,
         engine: EngineKind = "auto",
+        device: DeviceRequest = "auto",
         threads: int | None = None,
         limits: Limits = Limits(),
         recognizer: str | Recognizer | None = None,
@@ -60,16 +63,18 @@ class Detector:
     ) -> None:
         self.options, self.limits = _apply_option_overrides(Options(), options), limits
         self.model = Model.open(os.fspath(model))
+        self.device = select_device(device, engine)
         with explain_missing_dependency(
             f"model {model} with engine {engine}",
             "use the onnx engine and a model with an exported graph, such as small",
         ):
-            self.engine = create_engine(self.model, engine, threads)
+            self.engine = create_engine(self.model, engine, threads, self.device)
         self._classify_patches = create_patch_classifier(self.model, self.engine)
         self._recognition = None if recognizer is None else RecognitionRunner(recognizer, threads)
         self._arguments: dict[str, Any] = {
             "model": model if model in BUNDLED_MODELS else self.model.path,  # other nodes have another package path
             "engine": engine,
+            "device": device,
             "threads": threads,
             "recognizer": recognizer,
         }

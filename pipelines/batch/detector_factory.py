@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from east_core import Detector, EastError, Limits, Options
 from east_core.detection.engines import EngineKind
-from east_core.detection.engines.gpu import require_gpu
 from pipelines.tracking.model_resolution import resolve_model
 
 
@@ -24,11 +23,15 @@ class DetectorFactory:
     has_reserved_gpu: bool = False
 
     def __call__(self) -> Detector:
-        if self.has_reserved_gpu:
-            require_gpu()
         model = resolve_model(self.model)
         detector = Detector(
-            model, engine=self.engine, threads=1, limits=self.limits, recognizer=self.recognizer, **dict(self.options)
+            model,
+            engine=self.engine,
+            device="gpu" if self.has_reserved_gpu else "cpu",
+            threads=1,
+            limits=self.limits,
+            recognizer=self.recognizer,
+            **dict(self.options),
         )
         if detector.model.digest != self.digest:
             raise EastError(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from east_core import Detector, Options
 from east_core.detection.engines import EngineKind
-from east_core.detection.engines.gpu import require_gpu
+from east_core.devices import DeviceRequest
 from east_core.evaluation import PROTOCOLS
 from east_core.evaluation.scoring import Evaluation, Predictions, detect_samples
 from east_core.model.directory import Model
@@ -67,10 +67,8 @@ class _EvaluationWorker:
     def __init__(
         self, dataset: Dataset, model: str, engine: EngineKind, options: Options, has_reserved_gpu: bool
     ) -> None:
-        if has_reserved_gpu:
-            require_gpu()
         self.dataset, self.thread_count = dataset, None if has_reserved_gpu else 1
-        self.detector = _load_detector(model, engine, options)
+        self.detector = _load_detector(model, engine, options, "gpu" if has_reserved_gpu else "cpu")
 
     def __call__(self, group_index: int) -> tuple[int, list[Predictions]]:
         samples = self.dataset.read_row_group(self.dataset.row_groups[group_index])
@@ -78,9 +76,9 @@ class _EvaluationWorker:
         return group_index, [predictions for _, predictions in results]
 
 
-def _load_detector(model: str, engine: EngineKind, options: Options) -> Detector:
+def _load_detector(model: str, engine: EngineKind, options: Options, device: DeviceRequest = "auto") -> Detector:
     """Return a single-threaded detector for `model`, which `resolve_model` resolves to a local model."""
-    return Detector(resolve_model(model), engine=engine, threads=1, **dict(options))
+    return Detector(resolve_model(model), engine=engine, device=device, threads=1, **dict(options))
 
 
 def _should_use_cluster(dataset: Dataset, model: str) -> bool:

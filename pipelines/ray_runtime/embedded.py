@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import ray
 
-from east_core.detection.engines.gpu import has_gpu
+from east_core.devices import has_gpu
 from east_core.errors import EastError
 from pipelines.ray_runtime import private_api
 from pipelines.ray_runtime.log_capture import should_show_ray_logs, silence_native_logs

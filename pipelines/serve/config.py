@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from east_core.detection.engines import EngineKind
 from east_core.detection.options import Options
+from east_core.devices import Device
 from east_core.errors import ErrorCode, FileError
 from east_core.imaging.limits import MAX_PIXEL_LIMIT, Limits
 from east_core.settings import Settings
@@ -106,6 +107,11 @@ class ServeConfig(Settings):
     """The defaults for requests."""
     limits: RequestLimits = RequestLimits()
     scaling: Scaling = Scaling()
+
+    @property
+    def device(self) -> Device:
+        """The device of a replica. Valid after `resolve_defaults`."""
+        return "gpu" if self.scaling.gpus else "cpu"
 
     def resolve_defaults(self, cluster_cpu_count: int, cluster_gpu_count: int) -> Self:
         """Return a copy with `engine` and `scaling` resolved for a cluster of the given size."""

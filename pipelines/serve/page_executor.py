@@ -49,7 +49,14 @@ class PageExecutor:
         if recognizer is not None and not getattr(recognizer, "thread_safe", False):
             thread_counts = {cpus}  # a detector serializes only its own calls to the recognizer
         self.detectors = [
-            Detector(model, engine=config.engine, threads=count, limits=config.limits, recognizer=recognizer)
+            Detector(
+                model,
+                engine=config.engine,
+                device=config.device,
+                threads=count,
+                limits=config.limits,
+                recognizer=recognizer,
+            )
             for count in sorted(thread_counts)
         ]
         for detector in self.detectors:

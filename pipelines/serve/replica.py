@@ -1,5 +1,6 @@
 """The class of the detector deployment."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from pathlib import Path
@@ -8,7 +9,6 @@ from prometheus_client import Counter, Info, Metric
 from prometheus_client.core import CounterMetricFamily
 from ray import serve
 
-from east_core.detection.engines.gpu import require_gpu
 from east_core.model.directory import Model
 from east_core.process import configure_process
 from pipelines.ray_runtime.loopback import restrict_replica_to_loopback
@@ -33,8 +33,7 @@ class DetectorReplica:
 
         restrict_replica_to_loopback()
         configure_process()
-        if config.scaling.gpus:
-            require_gpu()
+        self._device = config.device
         self._executor = PageExecutor(config)
         self._info = _describe_model(self._executor.detectors[0].model, config)
         self._metrics = registry = ProcessMetrics("detector", serve.get_replica_context().replica_id.unique_id)
@@ -83,7 +82,9 @@ class DetectorReplica:
         return self._metrics.take_snapshot()
 
     async def check_health(self) -> None:
-        """Raise RuntimeError if a page hangs. A thread cannot be killed, so Serve must replace the replica."""
+        """Raise RuntimeError if a page hangs or the CUDA context has failed. Only a new process repairs either."""
+        if self._device == "gpu":
+            await asyncio.to_thread(_check_cuda_context)
         hang_timeout_s = max(_MIN_HANG_TIMEOUT_S, self._info.limits.timeout_s)
         if (elapsed_s := self._executor.longest_task_duration_s) > hang_timeout_s:
             raise RuntimeError(
@@ -101,6 +102,13 @@ class DetectorReplica:
         self._pages.inc(row.error_row is None)
         self._boxes.inc(row.box_count)
         return row
+
+
+def _check_cuda_context() -> None:
+    """After an illegal memory access or a hardware error, every CUDA call of the process raises RuntimeError."""
+    import torch
+
+    torch.cuda.mem_get_info()  # does not wait for the running batches
 
 
 def _make_file_error(rows: list[SerializedRow]) -> RequestError:

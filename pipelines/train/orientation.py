@@ -11,7 +11,7 @@ import torch
 from east_core.concurrency import map_with_prefetch
 from east_core.datasets.orientation_patches import LabeledPatches, extract_labeled_patches
 from east_core.datasets.sample import Sample
-from east_core.detection.engines.gpu import require_gpu
+from east_core.devices import require_gpu
 from east_core.errors import EastError
 from east_core.model.directory import CONFIG_FILE, GRAPH_FILE, WEIGHTS_FILE, Model
 from east_core.model.orientation import SCRIPTS, find_orientation_directory

@@ -13,6 +13,7 @@ from pipelines.train.settings import WorkerSettings
 
 MAX_LABEL_WORKERS = 16  # cores per GPU, by default
 GPU_WORKER_THREADS = 2
+MIN_DEFAULT_LOCAL_BATCH_SIZE = 4  # each worker computes batch norm statistics from its own crops
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def plan_resources(cluster: Cluster, requested: WorkerSettings, batch_size: int)
     """
     use_gpu = requested.device == "gpu" or (requested.device == "auto" and cluster.gpu_count > 0)
     node_cpu_counts = [cluster.cpu_count] if cluster.embedded else _get_node_cpu_counts()
-    worker_count = requested.workers or max(1, min(cluster.gpu_count if use_gpu else len(node_cpu_counts), batch_size))
+    device_count = cluster.gpu_count if use_gpu else len(node_cpu_counts)
+    worker_count = requested.workers or max(1, min(device_count, batch_size // MIN_DEFAULT_LOCAL_BATCH_SIZE))
     if worker_count > batch_size:
         raise EastError(
             f"--workers ({worker_count}) exceeds batch_size ({batch_size}); decrease --workers or increase batch_size"

@@ -1,19 +1,18 @@
 """The flags of `east train` that select the hardware. They may change when a run resumes."""
 
-from typing import Literal
-
 from pydantic import Field
 
+from east_core.devices import DeviceRequest
 from east_core.settings import Settings
 
 
 class WorkerSettings(Settings):
     """Each field is a flag, and its docstring is the help text."""
 
-    device: Literal["auto", "cpu", "gpu"] = "auto"
+    device: DeviceRequest = "auto"
     """auto uses GPUs if the cluster currently has any. Use gpu if GPU nodes are only added on demand."""
     workers: int | None = Field(None, ge=1)
-    """Training workers. By default one for each GPU, or without GPUs one for each node."""
+    """Training workers. By default one for each GPU, or without GPUs one for each node, with at least 4 crops each."""
     min_workers: int = Field(1, ge=1)
     """On a cluster that has lost nodes or is still growing, the minimum number of workers to train with."""
     cpus_per_worker: int | None = Field(None, ge=1)

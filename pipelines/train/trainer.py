@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import torch
-from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
@@ -16,19 +15,19 @@ from pipelines.train.recipe import Recipe
 from pipelines.train.sampler import get_rank_batch_indices
 
 MIN_STEPS_TO_COMPILE = 5000  # compiling takes a minute or two, and saves some milliseconds a step
-SYNC_BATCH_NORM_THRESHOLD = 16  # local batch size; smaller batches have noisy statistics
+INITIAL_LOSS_SCALE = 1024  # torch's default overflows for several steps, at the start and after each resume
 
 
 class NetworkWithLoss(nn.Module):
     """The network and its loss in one module, so that they are compiled together."""
 
-    def __init__(self, network: nn.Module, loss: LossConfig, distillation_weight: float) -> None:
+    def __init__(self, network: nn.Module, loss: LossConfig, distillation_weight: float, dtype: torch.dtype) -> None:
         super().__init__()
-        self.network, self.loss, self.distillation_weight = network, loss, distillation_weight
+        self.network, self.loss, self.distillation_weight, self.dtype = network, loss, distillation_weight, dtype
 
     def forward(self, pixels: Tensor, labels: Tensor, teacher_raw: Tensor | None) -> dict[str, Tensor]:
         """Return the loss terms. `teacher_raw` is the start model's output for the last crops of the batch."""
-        raw = _run_network(self.network, pixels)
+        raw = _run_network(self.network, pixels, self.dtype)
         terms = compute_loss_terms(raw, labels, self.loss)
         if teacher_raw is not None:
             replay_raw = raw[len(raw) - len(teacher_raw) :]
@@ -47,27 +46,29 @@ class Trainer:
         self.start_network = copy.deepcopy(self.ema_network).requires_grad_(False) if uses_start else None
         batch_indices = get_rank_batch_indices(recipe.batch_size, rank, world_size)
         self._labeled_count = sum(index < recipe.batch_size - recipe.replay_count for index in batch_indices)
-        on_gpu = device.type == "cuda"
-        if on_gpu and world_size > 1 and recipe.batch_size / world_size < SYNC_BATCH_NORM_THRESHOLD:
-            self.network = convert_sync_batchnorm(self.network)
+        # Batch norm is not synchronized between ranks: torch's SyncBatchNorm waits for the device in every layer.
         for module in self.network.modules():
-            module.training = not (recipe.freeze_batch_norm and isinstance(module, nn.BatchNorm2d | nn.SyncBatchNorm))
+            module.training = not (recipe.freeze_batch_norm and isinstance(module, nn.BatchNorm2d))
 
         self._parameters = list(self.network.parameters())
         self._ema_tensor_pairs = _get_float_tensors(self.ema_network), _get_float_tensors(self.network)
         self._optimizer = torch.optim.AdamW(
             self._build_parameter_groups(), betas=(0.9, recipe.optimiser.beta2), fused=True
         )
+        self._dtype = select_compute_dtype(device)
+        self._scaler = torch.amp.GradScaler(device.type, INITIAL_LOSS_SCALE, enabled=self._dtype == torch.float16)
         # After the ranks are averaged by local batch size, this gives a mean over the replay crops of all ranks.
         distillation_scale = recipe.batch_size / len(batch_indices) / max(1, recipe.replay_count)
         distillation_weight = distillation_scale * recipe.retention.distillation_weight
-        self._network_with_loss: nn.Module = NetworkWithLoss(self.network, recipe.loss, distillation_weight)
+        self._network_with_loss: nn.Module = NetworkWithLoss(
+            self.network, recipe.loss, distillation_weight, self._dtype
+        )
         if world_size > 1:
             # A static graph may leave parameters unused, as some timm backbones do.
             self._network_with_loss = DistributedDataParallel(
                 self._network_with_loss, broadcast_buffers=False, static_graph=True
             )
-        if on_gpu and recipe.steps >= MIN_STEPS_TO_COMPILE:
+        if device.type == "cuda" and recipe.steps >= MIN_STEPS_TO_COMPILE:
             # A small network is bound by kernel launch overhead, which CUDA graphs remove on a single GPU.
             self._network_with_loss.compile(mode="reduce-overhead" if world_size == 1 else "default", dynamic=False)
 
@@ -90,13 +91,17 @@ class Trainer:
         self._optimizer.zero_grad()
         teacher_raw = None
         if self.start_network and recipe.replay_count:
-            teacher_raw = _run_network(self.start_network, pixels[self._labeled_count :])
+            teacher_raw = _run_network(self.start_network, pixels[self._labeled_count :], self._dtype)
         terms = self._network_with_loss(pixels, labels, teacher_raw)
         loss = torch.stack(list(terms.values())).sum()
         # DDP averages the ranks' gradients, so weight each by its local batch size.
-        (loss * (len(pixels) * self.world_size / recipe.batch_size)).backward()
+        self._scaler.scale(loss * (len(pixels) * self.world_size / recipe.batch_size)).backward()
+        self._scaler.unscale_(self._optimizer)
         norm = nn.utils.clip_grad_norm_(self._parameters, recipe.optimiser.clip_norm or math.inf)
-        self._optimizer.step()
+        self._scaler.step(self._optimizer)
+        self._scaler.update()
+        if self._scaler.is_enabled():
+            norm = norm.nan_to_num(0, 0)  # an overflow is not a divergence: the scaler has skipped this update
 
         horizon = min(recipe.average_steps, 1 + step / 10)
         get_ema_multi_avg_fn(decay=1 - 1 / horizon)(*self._ema_tensor_pairs, step)
@@ -143,8 +148,15 @@ class Trainer:
         return [{"params": group, "factor": factor, "weight_decay": decay} for (factor, decay), group in groups.items()]
 
 
-def _run_network(network: nn.Module, pixels: Tensor) -> Tensor:
-    with torch.autocast("cuda", torch.bfloat16, enabled=pixels.is_cuda):
+def select_compute_dtype(device: torch.device) -> torch.dtype:
+    """Return the dtype of the forward pass. Before Ampere, as on a T4, cuDNN and the compiler have no bfloat16."""
+    if device.type == "cpu":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+
+
+def _run_network(network: nn.Module, pixels: Tensor, dtype: torch.dtype) -> Tensor:
+    with torch.autocast(pixels.device.type, dtype, enabled=dtype != torch.float32):
         return network(pixels.permute(0, 3, 1, 2).float())  # already channels-last
 
 

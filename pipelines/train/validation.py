@@ -9,6 +9,7 @@ import torch
 
 from east_core import Detector
 from east_core.datasets.preview import OUTLINE_COLOR, TEXT_COLOR
+from east_core.devices import Device
 from east_core.errors import FileError
 from east_core.evaluation import MatchCounts, score_detector
 from east_core.imaging.decoding import decode_image
@@ -31,7 +32,8 @@ def run_validation(trainer: Trainer, config: ModelConfig, dataset: Dataset) -> M
     trainer.broadcast_ema_buffers()
     with TemporaryDirectory() as directory:
         save_model(trainer.build_output_network(), config, Path(directory))
-        detector = Detector(directory, engine="torch", threads=torch.get_num_threads())
+        device: Device = "gpu" if trainer.device.type == "cuda" else "cpu"
+        detector = Detector(directory, engine="torch", device=device, threads=torch.get_num_threads())
         # cuDNN autotuning runs once per input shape, which is too slow for images of arbitrary sizes.
         with torch.backends.cudnn.flags(enabled=True, benchmark=False):
             samples = islice(dataset, trainer.rank, None, trainer.world_size)
@@ -53,5 +55,5 @@ def draw_validation_example(model_directory: str, dataset: Dataset) -> np.ndarra
     """Return the dataset's first image as RGB, with the ground truth in yellow and the predictions in green."""
     sample = dataset.get_sample(0)
     pixels = decode_image(sample.image)
-    [page] = Detector(model_directory, engine="torch").detect(pixels)
+    [page] = Detector(model_directory, engine="torch", device="cpu").detect(pixels)
     return draw_quads(draw_quads(pixels, sample.quads, OUTLINE_COLOR), page.quads, TEXT_COLOR)

@@ -10,7 +10,7 @@ import torch
 from ray.util.queue import Queue
 
 from east_core.concurrency import get_available_cpu_count
-from east_core.detection.engines.gpu import require_gpu
+from east_core.devices import require_gpu
 from east_core.model.weights import save_model
 from pipelines.dataset import Dataset
 from pipelines.storage import Location

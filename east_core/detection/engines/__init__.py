@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from east_core.detection.engines.gpu import has_gpu
+from east_core.devices import Device
 from east_core.errors import EastError
 from east_core.geometry.cells import Cells
 from east_core.model.directory import Model
@@ -40,19 +40,20 @@ class Engine(Protocol):
         """
 
 
-def create_engine(model: Model, kind: str = "auto", threads: int | None = None) -> Engine:
+def create_engine(model: Model, kind: str = "auto", threads: int | None = None, device: Device = "cpu") -> Engine:
     """Load `model` into an engine.
 
     Args:
         model: The model to run.
-        kind: An `EngineKind`. "auto" selects torch if a GPU is usable, and ONNX Runtime otherwise.
+        kind: An `EngineKind`. "auto" selects torch on a GPU, and ONNX Runtime on the CPU.
         threads: The number of CPU threads of one forward pass; by default, one for each available CPU.
+        device: The result of `select_device`.
 
     Raises:
         EastError: `kind` is unknown, or the model cannot be loaded.
     """
     if kind == "auto":
-        kind = "torch" if has_gpu() else "onnx"
+        kind = "torch" if device == "gpu" else "onnx"
     if kind == "onnx":
         from east_core.detection.engines.onnx_engine import OnnxEngine
 
@@ -60,5 +61,5 @@ def create_engine(model: Model, kind: str = "auto", threads: int | None = None) 
     if kind == "torch":
         from east_core.detection.engines.torch_engine import TorchEngine
 
-        return TorchEngine(model, threads)
+        return TorchEngine(model, threads, device)
     raise EastError(f"unknown engine {kind!r}; use auto, onnx or torch")

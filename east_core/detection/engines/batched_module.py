@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from east_core.detection.engines.device_runner import run_on_device
+from east_core.detection.engines.device_runner import run_on_device, run_with_batch_splitting
 from east_core.detection.engines.dynamic_batching import DynamicBatcher
 
 MAX_CALLS_PER_BATCH = 32
@@ -24,7 +24,7 @@ class BatchedModule:
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         run = partial(run_on_device, module.to(device).eval(), device)
-        self._batcher = DynamicBatcher(partial(_run_batch, run))
+        self._batcher = DynamicBatcher(partial(run_with_batch_splitting, partial(_run_batch, run)))
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         return self._batcher.run(samples, samples.shape[1:], MAX_CALLS_PER_BATCH)

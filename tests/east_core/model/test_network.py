@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from east_core import Detector
-from east_core.detection.engines.gpu import has_gpu
+from east_core.devices import has_gpu
 from east_core.errors import EastError
 from east_core.geometry.label_maps import build_label_maps
 from east_core.geometry.output_channels import CHANNELS

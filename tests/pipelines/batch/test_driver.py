@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from east_core import Detector
-from east_core.detection.engines.gpu import has_gpu
 from east_core.detection.result_schema import RESULT_SCHEMA, rows_to_table
+from east_core.devices import has_gpu
 from east_core.model.directory import Model
 from pipelines.batch.actor_pool import BatchActorPool
 from pipelines.batch.config import JobConfig

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from east_core import Detector, EastError, Limits, Options
-from east_core.detection.engines.gpu import has_gpu
+from east_core.devices import has_gpu
 from east_core.model.directory import Model
 from pipelines.batch.detector_factory import DetectorFactory
 from pipelines.batch.isolated_detector import DetectorProcessConfig, IsolatedDetector

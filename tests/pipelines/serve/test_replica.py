@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from east_core import EastError
+from east_core.model.directory import Model
 from pipelines.serve import page_executor, replica
 from pipelines.serve.config import ServeConfig
 from pipelines.serve.uploads import RequestOptions, Upload
@@ -57,7 +58,19 @@ async def test_health_check_fails_only_while_a_page_exceeds_the_timeout(jpeg, mo
 
 def test_reserved_gpu_that_cannot_be_used_is_an_error():
     with (
-        mock.patch("east_core.detection.engines.gpu._diagnose_gpu", return_value="no driver"),
-        pytest.raises(EastError, match=r"a GPU is reserved .* no driver"),
+        mock.patch("east_core.devices._diagnose_gpu", return_value="no driver"),
+        pytest.raises(EastError, match=r"a GPU is required .* no driver"),
     ):
         replica.DetectorReplica(ServeConfig().resolve_defaults(cluster_cpu_count=4, cluster_gpu_count=1))
+
+
+@run_in_event_loop
+async def test_health_check_fails_once_the_cuda_context_has_failed(monkeypatch):
+    executor = mock.Mock(longest_task_duration_s=0, detectors=[mock.Mock(model=Model.open("small"))])
+    monkeypatch.setattr(page_executor, "PageExecutor", lambda _: executor)
+    detector = replica.DetectorReplica(ServeConfig().resolve_defaults(cluster_cpu_count=4, cluster_gpu_count=1))
+    cuda_results = [(1 << 30, 1 << 34), RuntimeError("CUDA error: an illegal memory access was encountered")]
+    with mock.patch("torch.cuda.mem_get_info", side_effect=cuda_results):
+        await detector.check_health()
+        with pytest.raises(RuntimeError, match="illegal memory access"):
+            await detector.check_health()

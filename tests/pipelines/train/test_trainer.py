@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 
@@ -12,7 +14,7 @@ from pipelines.train.data_sources import build_sampler, open_sources
 from pipelines.train.device_prefetch import prefetch_to_device
 from pipelines.train.recipe import load_recipe
 from pipelines.train.run_directory import load_or_create_checkpoint
-from pipelines.train.trainer import Trainer
+from pipelines.train.trainer import Trainer, select_compute_dtype
 from pipelines.train.validation import run_validation
 
 FROM_SCRATCH = [
@@ -102,3 +104,36 @@ def test_distillation_measures_drift_on_replay_crops(monkeypatch, rank, world_si
     first, second = (trainer.train_step(step, pixels, labels)["loss/distillation"] for step in (50, 51))
     assert first == pytest.approx(0, abs=1e-6)
     assert (second > 1e-4) == has_replay
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((7, 5), torch.float16), ((8, 0), torch.bfloat16)])
+def test_bfloat16_is_used_only_where_the_gpu_has_it(capability, expected):
+    with mock.patch("torch.cuda.get_device_capability", return_value=capability):
+        assert select_compute_dtype(torch.device("cuda", 0)) == expected
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_float16_step_matches_float32_and_is_skipped_after_an_overflow(monkeypatch, device):
+    recipe = load_recipe("small", [*FROM_SCRATCH, "batch_size=2", "crop_size=64"])
+    pixels = torch.randint(256, (2, 64, 64, 3), generator=torch.Generator().manual_seed(0)).byte().to(device)
+
+    def run_step(dtype, loss_scale):
+        monkeypatch.setattr("pipelines.train.trainer.select_compute_dtype", lambda _: dtype)
+        monkeypatch.setattr("pipelines.train.trainer.INITIAL_LOSS_SCALE", loss_scale)
+        torch.manual_seed(0)
+        trainer = Trainer(East(recipe.network), recipe, torch.device(device))
+        initial_weight = trainer.network.head.weight.clone()
+        norm = trainer.train_step(500, pixels, torch.zeros(2, 6, 16, 16, device=device))["gradient_norm"]
+        return norm.item(), not torch.equal(trainer.network.head.weight, initial_weight)
+
+    expected_norm, _ = run_step(torch.float32, 1)
+    assert run_step(torch.float16, 1024) == (pytest.approx(expected_norm, rel=0.05), True)
+    assert run_step(torch.float16, 2.0**60) == (0, False)
+
+
+def test_validation_runs_on_the_device_of_the_trainer(rendered_dataset, monkeypatch):
+    monkeypatch.setattr("east_core.devices._diagnose_gpu", lambda: None)
+    model = Model.open("small")
+    trainer = Trainer(load_network(model), load_recipe("finetune"), torch.device("cpu"))
+    with mock.patch("torch.cuda.current_device", side_effect=AssertionError("the GPU is not reserved")):
+        assert run_validation(trainer, model.config, [rendered_dataset.get_sample(0)]).f > 0.5

@@ -102,7 +102,7 @@ def test_images_of_random_sizes_share_batches_and_give_their_unbatched_boxes():
 
 
 def test_calls_in_one_batch_keep_their_own_thresholds():
-    engine, pixels = create_engine(Model.open("small"), "torch"), RenderedPage(120, 120).fill(16).pixels
+    engine, pixels = Detector(engine="torch").engine, RenderedPage(120, 120).fill(16).pixels
     thresholds = [0.1, 0.9] * 8
     with ThreadPoolExecutor(16) as pool:
         results = list(pool.map(engine.find_cells, [pixels] * 16, thresholds))

@@ -1,4 +1,4 @@
-"""Checks whether this process can run torch on a GPU."""
+"""Chooses between the CPU and a GPU. Every network of a process runs where `select_device` decides."""
 
 import ctypes
 import re
@@ -7,8 +7,35 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
+from typing import Literal
 
 from east_core.errors import EastError
+
+Device = Literal["cpu", "gpu"]
+DeviceRequest = Literal["auto", "cpu", "gpu"]
+
+_GPU_PACKAGES = ("torch", "torchvision", "timm", "safetensors")  # east-lite and the logged MLflow model require none
+
+
+def select_device(requested: DeviceRequest = "auto", engine: str = "auto") -> Device:
+    """Return the device on which to run `engine`.
+
+    Args:
+        requested: "auto" selects a usable GPU, except in a Ray task or actor that has not reserved one.
+        engine: "onnx" runs on the CPU only.
+
+    Raises:
+        EastError: `requested` is unknown, or it is "gpu" and no GPU can be used.
+    """
+    if requested == "auto":
+        return "gpu" if engine != "onnx" and not _is_ray_worker_without_gpu() and has_gpu() else "cpu"
+    if requested == "gpu":
+        if engine == "onnx":
+            raise EastError("the onnx engine runs on CPUs only; use the torch engine for a GPU")
+        require_gpu()
+    elif requested != "cpu":
+        raise EastError(f"unknown device {requested!r}; use auto, cpu or gpu")
+    return requested
 
 
 def has_gpu() -> bool:
@@ -17,9 +44,9 @@ def has_gpu() -> bool:
 
 
 def require_gpu() -> None:
-    """Raise `EastError`, with the cause, unless a GPU is usable. Call it in every worker that reserves a GPU."""
+    """Raise `EastError`, with the cause, unless a GPU is usable."""
     if cause := _diagnose_gpu():
-        raise EastError(f"a GPU is reserved on {socket.gethostname()}, but it cannot be used: {cause}")
+        raise EastError(f"a GPU is required on {socket.gethostname()}, but it cannot be used: {cause}")
 
 
 def supports_capability(architectures: Sequence[str], capability: tuple[int, int]) -> bool:
@@ -36,6 +63,15 @@ def supports_capability(architectures: Sequence[str], capability: tuple[int, int
     return False
 
 
+def _is_ray_worker_without_gpu() -> bool:
+    """Ray does not hide a node's GPUs from a worker that reserves none."""
+    ray = sys.modules.get("ray")  # a worker has imported it, and no other process should
+    if ray is None or not ray.is_initialized():
+        return False
+    context = ray.get_runtime_context()
+    return context.worker.mode == ray.WORKER_MODE and not context.get_accelerator_ids()["GPU"]
+
+
 def _diagnose_gpu() -> str | None:
     """Return why no GPU is usable, or None if one is."""
     driver = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -43,8 +79,8 @@ def _diagnose_gpu() -> str | None:
         ctypes.CDLL(driver)  # first, because importing torch takes seconds
     except OSError:
         return f"the NVIDIA driver's {driver} is not on the library path; check the driver and the container runtime"
-    if find_spec("torch") is None:
-        return "torch is not installed"
+    if missing_packages := [name for name in _GPU_PACKAGES if find_spec(name) is None]:
+        return f"these packages are not installed: {', '.join(missing_packages)}"
     import torch
 
     with warnings.catch_warnings(action="ignore"):  # torch reports the same causes as multi-line warnings
