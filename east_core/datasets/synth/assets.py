@@ -7,10 +7,10 @@ from functools import cache
 from random import Random
 from typing import NamedTuple
 
-from east_core.datasets.scripts import OTHER_SCRIPT, detect_script
 from east_core.datasets.synth.fonts import AssetFile, Font, list_bundled_fonts
 from east_core.datasets.synth.writing_systems import ACCENTED_LATIN, WRITING_SYSTEMS, generate_pseudoword
 from east_core.errors import EastError
+from east_core.scripts import OTHER_SCRIPT, detect_script
 
 PSEUDOWORD_COUNT = 4000  # for each script
 COVERAGE_SAMPLE_SIZE = 200  # words

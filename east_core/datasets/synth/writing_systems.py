@@ -3,7 +3,7 @@
 from random import Random
 from typing import NamedTuple
 
-from east_core.datasets.scripts import OTHER_SCRIPT
+from east_core.scripts import OTHER_SCRIPT
 
 
 class WritingSystem(NamedTuple):

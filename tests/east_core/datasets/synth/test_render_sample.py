@@ -4,13 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from east_core import Detector
-from east_core.datasets.scripts import detect_script
 from east_core.datasets.synth import Kind, render_sample
 from east_core.datasets.synth.assets import build_assets, load_bundled_assets
 from east_core.errors import EastError
 from east_core.evaluation import score_detector
 from east_core.geometry.quads import compute_areas
 from east_core.imaging.decoding import decode_image
+from east_core.scripts import detect_script
 from tests.support.fonts import make_block_font
 
 BUNDLED_KINDS = [kind for kind in Kind if kind != Kind.VERTICAL]

@@ -1,8 +1,8 @@
 import pytest
 
-from east_core.datasets.scripts import detect_script
 from east_core.datasets.synth.writing_systems import WRITING_SYSTEMS
 from east_core.model.orientation import SCRIPTS
+from east_core.scripts import detect_script
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
