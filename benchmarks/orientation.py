@@ -10,7 +10,7 @@ from benchmarks import inputs
 from benchmarks.harness import Comparison, list_icdar_images
 from east_core import Detector
 from east_core.detection import layout
-from east_core.postprocessing.orientation import estimate_orientation
+from east_core.layout.orientation import estimate_orientation
 
 
 def run(work_directory: Path) -> Iterator[Comparison]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from east_core.datasets.sample import Sample
 from east_core.imaging.decoding import decode_image
+from east_core.layout.patches import extract_patch
 from east_core.model.orientation import PATCH_HEIGHT, PATCH_WIDTH, ROTATION_COUNT, SCRIPTS
-from east_core.postprocessing.patches import extract_patch
 from east_core.scripts import detect_script
 
 UNKNOWN_LABEL = -1

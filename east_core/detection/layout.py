@@ -9,8 +9,8 @@ from east_core.detection.options import Options
 from east_core.detection.single_scale import ScoredQuads
 from east_core.geometry.jit import kernel
 from east_core.geometry.polygons import align_first_edge, compute_polygon_area, compute_quad_axes
-from east_core.postprocessing.orientation import PatchClassifier, estimate_orientation
-from east_core.postprocessing.reading_order import compute_line_boxes, compute_reading_order
+from east_core.layout.orientation import PatchClassifier, estimate_orientation
+from east_core.layout.reading_order import compute_line_boxes, compute_reading_order
 
 
 class PageLayout(TypedDict, total=False):
@@ -18,7 +18,9 @@ class PageLayout(TypedDict, total=False):
 
     quads: np.ndarray
     scores: np.ndarray
+    cells: np.ndarray
     lines: np.ndarray
+    blocks: np.ndarray
     text_angles: np.ndarray
     rotation: int
     script: str | None
@@ -42,7 +44,9 @@ def analyze_layout(classify: PatchClassifier, pixels: np.ndarray, boxes: ScoredQ
     return PageLayout(
         quads=align_first_edge(clipped_quads, 0.0).astype(np.float32),
         scores=scores.round(4).astype(np.float32),
+        cells=lines.astype(np.int32),
         lines=lines.astype(np.int32),
+        blocks=np.zeros(len(lines), np.int32),
         text_angles=text_angles,
         rotation=orientation.rotation,
         script=orientation.script,

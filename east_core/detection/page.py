@@ -4,8 +4,6 @@ import base64
 import html
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import itemgetter
 from typing import Literal
 
 import cv2
@@ -20,6 +18,7 @@ from east_core.geometry.quads import as_quads
 from east_core.imaging.decoding import Document
 from east_core.imaging.drawing import draw_quads, encode_image
 from east_core.imaging.limits import Limits
+from east_core.layout.page_text import assemble_text
 from east_core.postprocessing.crops import add_margin, count_crop_pixels, iter_crops
 from east_core.postprocessing.masks import rasterize_quads
 
@@ -68,11 +67,10 @@ class Page:
 
     @property
     def text(self) -> str | None:
-        """The recognized text in reading order, with spaces between boxes and newlines between lines."""
+        """The recognized text in reading order, with a tab between cells and an empty line between blocks."""
         if self.texts is None:
             return None
-        words = [(line, text) for line, text in zip(self.lines.tolist(), self.texts, strict=True) if text]
-        return "\n".join(" ".join(text for _, text in line) for _, line in groupby(words, key=itemgetter(0)))
+        return assemble_text(self.texts, self.quads, self.text_angles, self.cells, self.lines, self.blocks, self.script)
 
     @property
     def text_score(self) -> float | None:
@@ -151,11 +149,10 @@ class Page:
         # Round again in float64; otherwise 12.34 is serialized as 12.34000015258789.
         quads, scores = self.quads.astype(float).round(2).tolist(), self.scores.astype(float).round(4).tolist()
         angles = (np.degrees(self.text_angles.astype(float)).round(1) % 360).round(1).tolist()
-        blocks = self.blocks if len(self.blocks) else np.zeros_like(self.lines)
         detections = [
             Detection(quad=quad, score=score, line=line, block=block, angle=angle)
             for quad, score, line, block, angle in zip(
-                quads, scores, self.lines.tolist(), blocks.tolist(), angles, strict=True
+                quads, scores, self.lines.tolist(), self.blocks.tolist(), angles, strict=True
             )
         ]
         if self.options.crops:

@@ -1,1 +1,1 @@
-"""Steps between NMS and the result: fragment merging, reading order and crops."""
+"""Steps between NMS and the result: fragment merging, refitting, crops and masks."""

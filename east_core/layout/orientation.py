@@ -17,15 +17,15 @@ from east_core.geometry.jit import kernel
 from east_core.geometry.polygons import align_first_edge, compute_quad_axes
 from east_core.geometry.quads import as_quads, compute_sizes
 from east_core.geometry.spatial_index import label_connected_components
+from east_core.layout.bidirectional import RIGHT_TO_LEFT_SCRIPTS
+from east_core.layout.patches import extract_patch
+from east_core.layout.reading_order import find_adjacent_words
 from east_core.model.orientation import ROTATION_COUNT, SCRIPTS, Script
-from east_core.postprocessing.patches import extract_patch
-from east_core.postprocessing.reading_order import find_adjacent_words
 
 PatchClassifier = Callable[[np.ndarray], np.ndarray]
 """Maps patches to logits, as defined in `east_core.model.orientation`."""
 
 _QUARTER_TURN = math.pi / 2
-_RIGHT_TO_LEFT_SCRIPTS = "arabic", "hebrew"
 _VERTICAL_SCRIPT_INDICES = [SCRIPTS.index("cjk"), SCRIPTS.index("hangul")]
 
 # Patches are classified in rounds of doubling size, until the result is confident or _MAX_PATCH_COUNT is reached.
@@ -55,7 +55,7 @@ class PageOrientation(NamedTuple):
 
     @property
     def is_right_to_left(self) -> bool:
-        return self.script in _RIGHT_TO_LEFT_SCRIPTS
+        return self.script in RIGHT_TO_LEFT_SCRIPTS
 
 
 class _Vote(NamedTuple):
@@ -182,7 +182,7 @@ def _vote_on_page(
         summary = _aggregate_votes(votes, min(len(votes), len(voters)))
         exit_confidence = _ROTATED_EXIT_CONFIDENCE if summary.quarter_turns else _UPRIGHT_EXIT_CONFIDENCE
         has_rotation = is_rotation_known or summary.confidence > exit_confidence
-        has_script = count >= _SCRIPT_PATCH_COUNT or summary.script not in (None, *_RIGHT_TO_LEFT_SCRIPTS)
+        has_script = count >= _SCRIPT_PATCH_COUNT or summary.script not in (None, *RIGHT_TO_LEFT_SCRIPTS)
         if count >= max_count or (has_rotation and has_script):
             return summary
         count *= 2

@@ -8,11 +8,11 @@ import torch
 from east_core import Detector, EastError
 from east_core.detection.engines.patch_classifier import create_patch_classifier
 from east_core.geometry.quads import as_quads, bounds_to_quads
+from east_core.layout.orientation import estimate_orientation
+from east_core.layout.patches import extract_patch
 from east_core.model.directory import BUNDLED_MODELS
 from east_core.model.orientation import SCRIPTS
 from east_core.model.orientation_network import load_orientation_network, save_orientation_network
-from east_core.postprocessing.orientation import estimate_orientation
-from east_core.postprocessing.patches import extract_patch
 from tests.support.pages import WORDS, RenderedPage, shows_word_upright
 
 TEXT_PAGE = RenderedPage(450, 210).fill(22)

@@ -1,6 +1,6 @@
 """Group words into lines and sort them into reading order. Lengths are in text heights.
 
-All functions take float64 quads whose first edge runs along the text; see `east_core.postprocessing.orientation`.
+All functions take float64 quads whose first edge runs along the text; see `east_core.layout.orientation`.
 Points are complex numbers x + iy here, so that a rotation is one multiplication.
 """
 
@@ -18,7 +18,7 @@ from east_core.geometry.polygons import (
 )
 from east_core.geometry.quads import as_complex, as_quads, compute_axes, rectangles_to_quads
 from east_core.geometry.spatial_index import find_overlapping_pairs, label_connected_components
-from east_core.postprocessing.column_segmentation import assign_column_blocks
+from east_core.layout.column_segmentation import assign_column_blocks
 
 _MAX_WORD_GAP = 1.5
 _MAX_LATERAL_OFFSET = 0.5  # between the centers of adjacent words, across the text

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from east_core.geometry.quads import as_quads, bounds_to_quads, rectangles_to_quads, rotate_points
-from east_core.postprocessing.reading_order import compute_line_boxes, compute_reading_order
+from east_core.layout.reading_order import compute_line_boxes, compute_reading_order
 
 HEIGHT = 20
 
