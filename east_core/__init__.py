@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from east_core.detection.page import Page
     from east_core.detection.result_schema import RESULT_SCHEMA
     from east_core.errors import EastError, ErrorCode, FileError
+    from east_core.formats.documents import build_document
     from east_core.imaging.limits import Limits
     from east_core.recognition.protocol import Recognizer
 
@@ -26,6 +27,7 @@ __all__ = [
     "Options",
     "Page",
     "Recognizer",
+    "build_document",
 ]
 
 _MODULES = {
@@ -36,6 +38,7 @@ _MODULES = {
     "Page": "detection.page",
     "RESULT_SCHEMA": "detection.result_schema",
     "Recognizer": "recognition.protocol",
+    "build_document": "formats.documents",
     "EastError": "errors",
     "ErrorCode": "errors",
     "FileError": "errors",

@@ -1,4 +1,4 @@
-"""The reader of stored result rows: a batch output or a JSON Lines file, in any store.
+"""The reader of stored result rows, in a batch output or a JSON Lines file, and of the inputs that they describe.
 
 `list_result_chunks` splits the rows into picklable chunks, which can be read in any order and in any process. All rows
 of one input are in one chunk. Arrow is imported on demand, because east-lite reads JSON Lines without it.
@@ -7,22 +7,28 @@ of one input are in one chunk. Arrow is imported on demand, because east-lite re
 import codecs
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import groupby, islice, pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, BinaryIO, NotRequired, get_type_hints
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, NotRequired, get_type_hints
 
 from pydantic import Base64Bytes, FiniteFloat, TypeAdapter, ValidationError, conlist
 from typing_extensions import TypedDict
 
 from east_core.detection.rows import Detection, Row
-from east_core.errors import EastError, format_validation_error
-from pipelines.storage import Location
+from east_core.errors import EastError, ErrorCode, FileError, format_validation_error
+from east_core.imaging.limits import Limits
+from pipelines.storage import FileEntry, Location, StorageError
 from pipelines.storage.output_formats import FIRST_RELEASE_ROW_FIELDS
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from pipelines.batch.items import FetchedFile, WorkItem
 
 JSON_CHUNK_BYTES = 16 << 20
 _TABLE_ROWS = 256
@@ -43,6 +49,32 @@ _ROW_ADAPTER = TypeAdapter(_make_stored_type(Row, FIRST_RELEASE_ROW_FIELDS, dete
 _NULL_ROW = dict.fromkeys(Row.__annotations__)
 
 
+class InputKey(NamedTuple):
+    """Identifies a file, or a member of a shard."""
+
+    uri: str
+    member: str | None = None
+    occurrence: int = 0
+    """The number of earlier inputs with the same `uri` and `member`, such as Parquet rows with one id."""
+
+    def __str__(self) -> str:
+        return self.uri if self.member is None else f"{self.uri}, member {self.member}"
+
+
+def group_rows_by_input(rows: Iterable[Row]) -> Iterator[tuple[InputKey, list[Row]]]:
+    """Yield each input with its rows, which must be consecutive and in page order."""
+    occurrences: Counter[tuple[str, str | None]] = Counter()
+    for (uri, member), same_name_rows in groupby(rows, key=_get_input_key):
+        inputs: list[list[Row]] = []
+        for row in same_name_rows:
+            if not inputs or not row["page"]:
+                inputs.append([])
+            inputs[-1].append(row)
+        for input_rows in inputs:
+            yield InputKey(uri, member, occurrences[uri, member]), input_rows
+            occurrences[uri, member] += 1
+
+
 class ResultChunk(ABC):
     """Some of the stored rows. Every method reads in bounded memory, and raises EastError for invalid contents."""
 
@@ -50,17 +82,20 @@ class ResultChunk(ABC):
     """In bytes, as stored."""
 
     @abstractmethod
-    def iter_rows(self) -> Iterator[Row]:
-        """Yield the rows in stored order. A field that was not requested or not yet defined is missing or None."""
+    def iter_rows(self, columns: Sequence[str] | None = None) -> Iterator[Row]:
+        """Yield the rows in stored order, with at least the `columns`. An optional field may be missing or None."""
 
     @abstractmethod
     def iter_tables(self, columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
         """Yield the rows in small tables with the `columns` of RESULT_SCHEMA, by default all."""
 
-    def iter_inputs(self) -> Iterator[list[Row]]:
-        """Yield the rows of each input file or archive member."""
-        for _, rows in groupby(self.iter_rows(), key=_get_input_key):
-            yield list(rows)
+    @abstractmethod
+    def open_input_reader(self) -> "InputReader":
+        """Return the reader of the inputs that the rows describe."""
+
+    def iter_inputs(self) -> Iterator[tuple[InputKey, list[Row]]]:
+        """Yield each input file or archive member with its rows."""
+        return group_rows_by_input(self.iter_rows())
 
 
 @dataclass(frozen=True)
@@ -70,8 +105,11 @@ class ParquetChunk(ResultChunk):
     file: Location
     size: int
 
-    def iter_rows(self) -> Iterator[Row]:
-        for table in self.iter_tables():
+    def open_input_reader(self) -> "InputReader":
+        return _PartInputReader(self.file)
+
+    def iter_rows(self, columns: Sequence[str] | None = None) -> Iterator[Row]:
+        for table in self.iter_tables(columns):
             yield from table.to_pylist()
 
     def iter_tables(self, columns: Sequence[str] | None = None) -> Iterator["pa.Table"]:
@@ -105,7 +143,10 @@ class JsonLinesChunk(ResultChunk):
     start: int
     size: int
 
-    def iter_rows(self) -> Iterator[Row]:
+    def open_input_reader(self) -> "InputReader":
+        return InputReader(Path(self.file.path).stat().st_mtime_ns if self.file.is_local else None)
+
+    def iter_rows(self, columns: Sequence[str] | None = None) -> Iterator[Row]:
         with self.file.open() as stream:
             for offset, row in _iter_json_rows(self.file, stream, self.start):
                 if offset >= self.start + self.size:
@@ -119,6 +160,138 @@ class JsonLinesChunk(ResultChunk):
         while batch := list(islice(rows, _TABLE_ROWS)):
             table = rows_to_table(batch)
             yield table.select(columns or table.column_names)
+
+
+class InputReader(AbstractContextManager):
+    """Reads the inputs that rows describe. Files may be read concurrently, but members from one thread only.
+
+    Args:
+        rows_time_ns: When the rows were written. A local file that has changed since then is rejected.
+    """
+
+    def __init__(self, rows_time_ns: int | None = None) -> None:
+        self._rows_time_ns = rows_time_ns
+        self._shard_uri: str | None = None
+        self._members: Generator[tuple[InputKey, bytes | FileError | None], None, None] | None = None
+
+    def __exit__(self, *exception_info: object) -> None:
+        if self._members:
+            self._members.close()
+
+    def check_version(self, uri: str) -> str:
+        """Return the current version of the file `uri`. Raises FileError if it is gone or has changed."""
+        with _translate_disk_errors(location := self._get_location(uri)):
+            entry = location.stat()
+        self._check_unchanged(uri, entry)
+        return f"{entry.size} {entry.version}"
+
+    def read_input(self, key: InputKey, limits: Limits = Limits()) -> bytes:
+        """Return the contents of an input. The members of a shard take one pass if they are requested in row order.
+
+        Raises:
+            FileError: The input is gone, is unreadable, or has changed since its rows were made.
+        """
+        with _translate_disk_errors(location := self._get_location(key.uri)):
+            content = location.read_bytes(limits.max_bytes) if key.member is None else self._read_member(key, limits)
+        self.check_version(key.uri)  # after the read, so that it also covers a change during it
+        return content
+
+    def _read_member(self, key: InputKey, limits: Limits) -> bytes:
+        for is_retry in False, True:  # from the current position, then from the start
+            if is_retry or self._members is None or self._shard_uri != key.uri:
+                self._shard_uri, self._members = key.uri, self._iter_members(key.uri, limits)
+            for member_key, content in self._members:
+                if member_key == key and isinstance(content, FileError):
+                    raise content
+                if member_key == key and isinstance(content, bytes):
+                    return content
+        raise FileError(ErrorCode.NOT_FOUND, "the shard has no such image; detect it again")
+
+    def _iter_members(
+        self, uri: str, limits: Limits
+    ) -> Generator[tuple[InputKey, bytes | FileError | None], None, None]:
+        occurrences: Counter[str | None] = Counter()
+        for file in self._read_shard(uri, limits):
+            if file.content is not None:
+                yield InputKey(uri, file.member, occurrences[file.member]), file.content
+                occurrences[file.member] += 1
+
+    def _read_shard(self, uri: str, limits: Limits) -> Iterator["FetchedFile"]:
+        from pipelines.batch.config import Columns
+        from pipelines.batch.fetching import fetch_files
+        from pipelines.batch.items import ItemKind, WorkItem
+        from pipelines.batch.shards import ARCHIVE_KINDS
+
+        kind = next((kind for suffix, kind in ARCHIVE_KINDS.items() if uri.lower().endswith(suffix)), ItemKind.PARQUET)
+        return fetch_files([WorkItem(uri, kind)], Columns(), limits, 1)
+
+    def _get_location(self, uri: str) -> Location:
+        return Location.parse(uri)
+
+    def _check_unchanged(self, uri: str, entry: FileEntry) -> None:
+        # The change time, because a replaced file may have any modification time.
+        if (
+            self._rows_time_ns
+            and entry.location.is_local
+            and Path(entry.location.path).stat().st_ctime_ns > self._rows_time_ns
+        ):
+            message = "the file has changed since its rows were made; detect it again"
+            raise FileError(ErrorCode.UNREADABLE, f"{message}, or touch the results if it was only copied")
+
+
+class _PartInputReader(InputReader):
+    """Compares each input with the version that the batch output's `part` has recorded."""
+
+    def __init__(self, part: Location) -> None:
+        from pipelines.batch.commit_protocol import BatchOutput
+        from pipelines.batch.config import Columns
+        from pipelines.batch.parts import read_footer
+        from pipelines.batch.versions import REMOVED, UNRECORDED
+
+        super().__init__()
+        settings = json.loads((part.parent / "_job.json").read_bytes())["settings"]
+        self._columns = Columns(image_column=settings.get("image_column"), id_column=settings.get("id_column"))
+        self._items: dict[str, list[WorkItem]] = defaultdict(list)
+        self._versions: dict[str, str] = {}
+        if states := read_footer(part).states:  # format version 1 has none
+            items = BatchOutput(part.parent, "", None).read_plan(part.name.removesuffix(".parquet"))
+            for item, state in zip(items, states, strict=True):
+                if state.version != REMOVED:
+                    self._items[item.row_uri].append(item)
+                if state.version not in (REMOVED, UNRECORDED):
+                    self._versions[item.row_uri] = state.version
+
+    def _read_shard(self, uri: str, limits: Limits) -> Iterator["FetchedFile"]:
+        from pipelines.batch.fetching import fetch_files
+
+        return (
+            fetch_files(self._items[uri], self._columns, limits, 1)
+            if uri in self._items
+            else super()._read_shard(uri, limits)
+        )
+
+    def _get_location(self, uri: str) -> Location:
+        """A row's `uri` has the bytes of a local name escaped if they are not UTF-8."""
+        return Location.parse(self._items[uri][0].uri if uri in self._items else uri)
+
+    def _check_unchanged(self, uri: str, entry: FileEntry) -> None:
+        from pipelines.batch.versions import compute_version
+
+        if uri in self._versions and self._versions[uri] != compute_version(entry):
+            raise FileError(
+                ErrorCode.UNREADABLE, "the file has changed since its rows were made; run `east batch` again"
+            )
+
+
+@contextmanager
+def _translate_disk_errors(location: Location) -> Iterator[None]:
+    """An I/O error of a local file concerns that file only, unlike an unavailable object store."""
+    try:
+        yield
+    except StorageError as error:
+        if not location.is_local:
+            raise
+        raise FileError(ErrorCode.UNREADABLE, str(error)) from error
 
 
 def list_result_chunks(results: Location) -> Sequence[ResultChunk]:

@@ -4,6 +4,7 @@ import io
 import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import cv2
 import imagecodecs
@@ -39,6 +40,16 @@ _EXIF_TRANSFORMS: dict[int, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
+class StoredImage(NamedTuple):
+    """A page in its file's own pixel mode, for embedding it in another file."""
+
+    image: Image.Image
+    header: ImageHeader
+    """How `image` is displayed."""
+    data: bytes = b""
+    """The file, if `image` is all of it."""
+
+
 def read_raster_header(data: bytes) -> ImageHeader:
     """Read the header of a single-page file without decoding its pixels. Raises FileError."""
     with translate_decoder_errors():
@@ -60,6 +71,13 @@ class RasterImage(Document):
 
     def __init__(self, data: bytes, limits: Limits) -> None:
         self._data, self._limits = data, limits
+
+    def open_stored_image(self, page_index: int) -> StoredImage:
+        """Return the image without converting it. Raises FileError."""
+        with translate_decoder_errors():
+            image = _open_image(self._data)
+            self._limits.check_pixels(*image.size)
+        return StoredImage(image, read_raster_header(self._data), self._data)
 
     def decode(self, page_index: int) -> np.ndarray:
         with translate_decoder_errors():

@@ -16,7 +16,7 @@ from east_core.errors import ErrorCode, FileError
 from east_core.imaging.color import convert_to_rgb, normalize_range
 from east_core.imaging.document import Document, ImageHeader
 from east_core.imaging.limits import Limits
-from east_core.imaging.raster import apply_exif_transform, get_exif_orientation, translate_decoder_errors
+from east_core.imaging.raster import StoredImage, apply_exif_transform, get_exif_orientation, translate_decoder_errors
 
 if TYPE_CHECKING:
     import tifffile
@@ -52,6 +52,15 @@ class TiffDocument(Document):
         with self._lock, translate_decoder_errors():
             image = self._seek_with_pillow(0)
             return _read_pillow_header(image) if image else _read_tifffile_header(self._get_tifffile_page(0))
+
+    def open_stored_image(self, page_index: int) -> StoredImage | None:
+        """Return a page without converting it, or None if Pillow cannot decode it. Raises FileError."""
+        with self._lock, translate_decoder_errors():
+            if not (image := self._seek_with_pillow(self._frame_indices[page_index])):
+                return None
+            width, height, _ = _read_pillow_header(image)
+            self._limits.check_pixels(width, height)
+            return StoredImage(image.copy(), ImageHeader(width, height, 1))  # loading applies the orientation
 
     def decode(self, page_index: int) -> np.ndarray:
         frame_index = self._frame_indices[page_index]

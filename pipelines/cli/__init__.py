@@ -16,6 +16,7 @@ from east_core.process import configure_process
 COMMANDS = {
     "detect": "Find the words in files and directories.",
     "batch": "Find the words in a directory, bucket or manifest, on Ray.",
+    "convert": "Turn result rows into searchable PDFs, text, hOCR or ALTO.",
     "serve": "Run the HTTP endpoint.",
     "prepare": "Convert annotations to a dataset.",
     "synth": "Render a dataset.",

@@ -25,6 +25,7 @@ RecognizerFlag = Annotated[
         help="Also read the text, with tesseract, tesseract:LANGUAGE+LANGUAGE, rapidocr or MODULE:FACTORY.",
     ),
 ]
+UprightFlag = Annotated[bool, typer.Option("--upright", help="Rotate each page of a PDF so that its text is upright.")]
 
 
 def expand_configs(command: Callable[..., None] | None = None, *, without: tuple[str, ...] = ()) -> Callable[..., Any]:

@@ -15,8 +15,8 @@ from east_core.errors import FileError
 from east_core.imaging.markers import encode_marked_image
 from pipelines.detect.inputs import InputFile
 from pipelines.detect.preannotation_writer import IMAGE_MARKER_KIND
+from pipelines.file_names import shorten_name
 from pipelines.storage import Location
-from pipelines.storage.file_names import shorten_name
 from pipelines.storage.output_formats import read_image_kind
 from pipelines.storage.outputs import check_output_directory, check_output_files
 

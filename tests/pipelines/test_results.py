@@ -39,7 +39,7 @@ def test_json_lines_chunks_hold_each_row_once_and_each_input_whole(monkeypatch, 
     file = write_lines((json.dumps(make_row(*key)) for keys in expected for key in keys), line_end, encoding)
     chunks = pickle.loads(pickle.dumps(list_result_chunks(file)))
     assert (len(chunks) > 1) == (chunk_bytes < 10**6)
-    inputs = [rows for chunk in chunks for rows in chunk.iter_inputs()]
+    inputs = [rows for chunk in chunks for _, rows in chunk.iter_inputs()]
     assert [[(row["uri"], row["page"]) for row in rows] for rows in inputs] == expected
 
 

@@ -1,5 +1,6 @@
 """The overwrite rule holds for every output option of every command."""
 
+import json
 import shlex
 import shutil
 import zipfile
@@ -14,6 +15,7 @@ from pipelines.dataset import write_dataset
 from pipelines.storage import Location, output_formats
 from pipelines.storage.model_outputs import MODEL_FILE_CHECKS
 from tests.support import ROOT
+from tests.support.documents import make_row
 from tests.support.labels import WORDS, make_sample
 from tests.support.pages import RenderedPage, encode_pil_image
 
@@ -40,6 +42,8 @@ OUTPUT_OPTIONS = {
     ("detect", "--crops"): OutputOption("photos", DETECT_INPUTS, ("a.png/0-0000.png",)),
     ("detect", "--cvat"): OutputOption("photos", DETECT_INPUTS, ("labels.json", "images/a.png")),
     ("detect", "--label-studio"): OutputOption("photos", DETECT_INPUTS, ("tasks.json", "images/a.png")),
+    ("detect", "--pdf"): OutputOption("photos --recognizer tesseract", ("photos/a.png",), ("a.png.pdf",)),
+    ("convert", "--output"): OutputOption("words.jsonl --to pdf", ("words.jsonl", "photos/a.png"), ("a.png.pdf",)),
     ("train-orientation", "--output"): OutputOption("--data dataset --model model", ("dataset", "model"), MODEL_FILES),
     ("batch", "--output"): OutputOption("photos --overwrite", DETECT_INPUTS, ("_job.json", "_summary.json")),
     ("prepare", "--output"): OutputOption(
@@ -89,6 +93,9 @@ def _input_files(_temporary_working_directory):
     write_file("photos/a.png", image)
     write_file("labels/gt_a.txt", b"1,1,50,1,50,20,1,20,word\n")
     write_file("rows.jsonl", b'{"uri":"a.png","member":null,"page":0,"detections":[],"error":null}\n')
+    write_file(
+        "words.jsonl", json.dumps(make_row([], PAGE_IMAGE.size, uri=str(Path("photos/a.png").absolute()))).encode()
+    )
     write_dataset([make_sample("a.png", WORDS, image)], "dataset")
     for name in ("model", "run"):
         shutil.copytree(RELEASED_OUTPUTS / name, name)
@@ -176,8 +183,7 @@ def test_file_that_only_quotes_an_output_is_not_recognized(is_own, path):
 
 
 def test_rows_with_a_field_that_a_user_added_are_kept(east):
-    east("detect", "photos", "-o", "words.jsonl")
-    write_file("words.jsonl", Path("words.jsonl").read_bytes().replace(b"}\n", b',"label":1}\n'))
+    write_file("words.jsonl", json.dumps(make_row([]) | {"label": 1}).encode())
     assert "not an earlier output" in east("detect", "photos", "-o", "words.jsonl").stderr
 
 

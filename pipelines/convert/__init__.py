@@ -1,0 +1,1 @@
+"""`east convert`: one document for each input, from stored result rows."""
