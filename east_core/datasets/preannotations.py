@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from east_core.geometry.quads import quads_to_rectangles
+from east_core.geometry.quads import quads_to_rectangles, rectangles_to_quads
 
 IMAGE_DIRECTORY = "images"
 TEXT_LABEL, ILLEGIBLE_LABEL = "text", "illegible"
@@ -65,9 +65,10 @@ def build_cvat_files(images: Sequence[PredictedImage]) -> dict[str, bytes]:
             "values": ["false"],
         },
     ]
+    label = {"name": TEXT_LABEL, "type": "any", "attributes": attribute_specs}  # "any" also allows polygons
     return {
         "preannotations.xml": ElementTree.tostring(root, "utf-8", xml_declaration=True),
-        "labels.json": json.dumps([{"name": TEXT_LABEL, "attributes": attribute_specs}], indent=2).encode(),
+        "labels.json": json.dumps([label], indent=2).encode(),
     }
 
 
@@ -88,17 +89,8 @@ def build_label_studio_files(images: Sequence[PredictedImage]) -> dict[str, byte
 
 def _build_label_studio_results(image: PredictedImage) -> list[dict[str, Any]]:
     results = []
-    boxes = zip(quads_to_rectangles(image.quads).tolist(), image.scores, image.texts, strict=True)
-    for index, ((x, y, width, height, angle), score, text) in enumerate(boxes):
-        # Label Studio stores the rotated top left corner and the size as percentages, and rotates about that corner.
-        cos, sin = math.cos(angle), math.sin(angle)
-        value = {
-            "x": 100 * (x - (width * cos - height * sin) / 2) / image.width,
-            "y": 100 * (y - (width * sin + height * cos) / 2) / image.height,
-            "width": 100 * width / image.width,
-            "height": 100 * height / image.height,
-            "rotation": _to_degrees(angle),
-        }
+    for index, (quad, score, text) in enumerate(zip(image.quads, image.scores, image.texts, strict=True)):
+        value = _build_label_studio_rectangle(quad, np.array([image.width, image.height]))
         region = {
             "id": f"box{index}",
             "to_name": "image",
@@ -112,6 +104,20 @@ def _build_label_studio_results(image: PredictedImage) -> list[dict[str, Any]]:
                 region | {"from_name": "transcription", "type": "textarea", "value": value | {"text": [text]}}
             )
     return results
+
+
+def _build_label_studio_rectangle(quad: np.ndarray, image_size: np.ndarray) -> dict[str, float]:
+    """Return the top left corner and the size as percentages of `image_size`, and the rotation about that corner.
+
+    Label Studio rejects a percentage above 100. Such a box is replaced by its axis-aligned bounds within the image.
+    """
+    [rectangle] = quads_to_rectangles(quad)
+    corner, size, angle = rectangles_to_quads(rectangle)[0, 0], rectangle[2:4], rectangle[4]
+    if np.any(np.maximum(corner, size) > image_size):
+        visible_quad = quad.clip(0, image_size)
+        corner, size, angle = visible_quad.min(axis=0), np.ptp(visible_quad, axis=0), 0
+    (x, y), (width, height) = (np.array([corner, size]) / image_size * 100).tolist()
+    return {"x": x, "y": y, "width": width, "height": height, "rotation": _to_degrees(angle)}
 
 
 def _to_degrees(angle: float) -> float:

@@ -1,6 +1,7 @@
 import json
 from xml.etree import ElementTree
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -55,6 +56,7 @@ def test_cvat_boxes_have_required_fields_and_declared_labels():
         "source": "auto",
         "occluded": "0",
     }
+    assert label["type"] == "any"  # CVAT's label editor rejects a label without a type
     assert box.findtext(f"attribute[@name='{label['attributes'][0]['name']}']") == "ab"
 
 
@@ -67,3 +69,23 @@ def test_label_studio_results_match_labeling_configuration():
     results = task["predictions"][0]["result"]
     assert [(result["from_name"], result["to_name"], result["type"]) for result in results] == controls
     assert [results[0]["value"][name] for name in ("x", "y", "width", "height")] == pytest.approx([30, 30, 40, 20])
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    x=st.floats(0, 100), y=st.floats(0, 30), width=st.floats(5, 130), height=st.floats(5, 40), angle=st.floats(-3, 3)
+)
+def test_label_studio_percentages_are_at_most_100_and_cover_the_visible_box(x, y, width, height, angle):
+    quads = rectangles_to_quads([x, y, width, height, angle])
+    images = [PredictedImage("a.png", 100, 30, quads, [0.9], [""])]
+
+    [task] = json.loads(build_label_studio_files(images)["tasks.json"])
+    [result] = task["predictions"][0]["result"]
+    assert max(result["value"][name] for name in ("x", "y", "width", "height")) <= 100  # as label-studio-sdk validates
+
+    [annotation] = round_trip_label_studio(images)
+    outline = np.float32(annotation.boxes[0].outline).reshape(4, 2)
+    inner_points = rectangles_to_quads([[x, y, width * scale, height * scale, angle] for scale in (0.1, 0.5, 1)])
+    for point in inner_points.reshape(-1, 2).tolist():
+        if 0 <= point[0] <= 100 and 0 <= point[1] <= 30:
+            assert cv2.pointPolygonTest(outline, point, measureDist=True) > -0.05
