@@ -13,6 +13,7 @@ _STATUS_BY_CODE = {
     "unauthorized": HTTPStatus.UNAUTHORIZED,
     "not_local": HTTPStatus.FORBIDDEN,
     "cross_origin": HTTPStatus.FORBIDDEN,
+    "not_acceptable": HTTPStatus.NOT_ACCEPTABLE,
     "upload_stalled": HTTPStatus.REQUEST_TIMEOUT,
     "overloaded": HTTPStatus.SERVICE_UNAVAILABLE,
     "unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
@@ -20,6 +21,7 @@ _STATUS_BY_CODE = {
     ErrorCode.TOO_MANY_PIXELS: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     ErrorCode.TOO_MANY_PAGES: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     ErrorCode.UNSUPPORTED_FORMAT: HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
+    ErrorCode.RECOGNIZER_FAILED: HTTPStatus.INTERNAL_SERVER_ERROR,
     ErrorCode.TIMEOUT: HTTPStatus.GATEWAY_TIMEOUT,
 }
 _HEADERS_BY_STATUS = {

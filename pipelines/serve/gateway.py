@@ -17,9 +17,10 @@ from pipelines.serve.auth import AccessPolicy
 from pipelines.serve.config import ServeConfig
 from pipelines.serve.deployment_client import DeploymentClient
 from pipelines.serve.errors import RequestError
+from pipelines.serve.media_types import DOCUMENT_FORMATS
 from pipelines.serve.metrics import ProcessMetrics, RequestMetrics, format_metrics
 from pipelines.serve.openapi import describe_errors, describe_security, describe_upload_routes
-from pipelines.serve.responses import MODEL_HEADER, PAGE_COUNT_HEADER, ModelInfo
+from pipelines.serve.responses import FAILED_PAGES_HEADER, MODEL_HEADER, PAGE_COUNT_HEADER, ModelInfo
 from pipelines.serve.upload_route import RowStream, UploadRoute, enforce_timeout
 from pipelines.serve.uploads import RenderOptions, RequestOptions, Upload, UploadReader
 
@@ -108,9 +109,13 @@ class Gateway:
         yield CounterMetricFamily("east_retries", "Requests whose replica died.", self._detectors.retry_count)
 
     async def _detect(self, upload: Upload[RequestOptions], stream: RowStream | None) -> Response | None:
+        document_format = DOCUMENT_FORMATS.get(upload.accepted_type)
+        if document_format and document_format.needs_text and not self._config.recognizer:
+            raise RequestError("not_acceptable", f"{upload.accepted_type} needs a server with --recognizer")
         if stream is None:
             result = _raise_if_error(await self._detectors.call("detect", upload))
-            return Response(result.body, media_type="application/json", headers={MODEL_HEADER: result.model_digest})
+            headers = {MODEL_HEADER: result.model_digest, FAILED_PAGES_HEADER: str(result.failed_page_count)}
+            return Response(result.body, media_type=upload.accepted_type, headers=headers)
         async with aclosing(self._detectors.stream("stream_rows", upload)) as results:
             async for result in results:
                 _raise_if_error(result)

@@ -8,16 +8,18 @@ from typing_extensions import TypedDict
 
 from east_core.settings import Settings
 from pipelines.serve.auth import AccessPolicy
-from pipelines.serve.responses import MODEL_HEADER, PAGE_COUNT_HEADER, PageRow
-from pipelines.serve.upload_route import JSON_LINES_TYPE
+from pipelines.serve.media_types import DOCUMENT_FORMATS, JSON_LINES_TYPE
+from pipelines.serve.responses import FAILED_PAGES_HEADER, MODEL_HEADER, PAGE_COUNT_HEADER, PageRow
 
 _STATUS_DESCRIPTIONS = {
     401: "The API key is missing or wrong.",
     403: "The client is a web page of another origin, or is on another machine while the server has no API key.",
+    406: "A PDF or text was requested from a server without a recognizer.",
     408: "The upload stalled.",
     413: "Over a limit on bytes, pixels or pages.",
     415: "Not an image or a PDF.",
     422: "An invalid option or form, or an empty, corrupt or encrypted file.",
+    500: "The recognizer failed on every page.",
     503: "Overloaded, or no replica is ready. Retry after `Retry-After` seconds.",
     504: "The request timed out.",
 }
@@ -54,15 +56,18 @@ def describe_upload_routes(router: APIRouter, detect_defaults: Settings, render_
     headers = {
         MODEL_HEADER: {"description": "The digest of the model that was used.", "schema": {"type": "string"}},
         PAGE_COUNT_HEADER: {"description": "With JSON Lines: the file's page count.", "schema": {"type": "integer"}},
+        FAILED_PAGES_HEADER: {"description": "Otherwise: the pages without a result.", "schema": {"type": "integer"}},
     }
-    rows = {"model": DetectionResult, "description": "The rows.", "headers": headers, "content": {JSON_LINES_TYPE: {}}}
+    content: dict[str, Any] = {media_type: {} for media_type in (JSON_LINES_TYPE, *DOCUMENT_FORMATS)}
+    rows = {"model": DetectionResult, "description": "The rows, or a document.", "headers": headers, "content": content}
     router.post(
         "/v1/detect",
         name="detect",
         summary="Find the text",
         description="Send one file, as the body or in a multipart form. The result has one row for each page, failed "
-        f"or not. With `Accept: {JSON_LINES_TYPE}`, each row is sent as a line as soon as it is ready.",
-        responses={200: rows, **errors},
+        f"or not. With `Accept: {JSON_LINES_TYPE}`, each row is sent as a line as soon as it is ready. "
+        f"With {', '.join(DOCUMENT_FORMATS)}, the result is a searchable PDF, the text, hOCR or ALTO.",
+        responses={200: rows, **errors, **describe_errors(406, 500)},
         openapi_extra=_describe_upload(detect_defaults),
     )(lambda: None)
     router.post(

@@ -1,6 +1,7 @@
 """Runs detection for a replica on a thread pool, scheduling the pages of concurrent requests round-robin."""
 
 import asyncio
+import json
 import threading
 import time
 from collections.abc import AsyncGenerator, Callable
@@ -8,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from east_core import Detector, ErrorCode, FileError
+from east_core import Detector, ErrorCode, FileError, build_document
 from east_core.detection.crop_budget import CropBudget
 from east_core.detection.rows import make_error_row
 from east_core.imaging.decoding import Document, open_document
@@ -16,6 +17,7 @@ from east_core.process import release_free_memory
 from east_core.recognition.loading import load_recognizer
 from pipelines.serve.config import ServeConfig
 from pipelines.serve.errors import RequestError
+from pipelines.serve.media_types import DOCUMENT_FORMATS
 from pipelines.serve.page_images import encode_full_page, encode_preview
 from pipelines.serve.responses import PageRow, SerializedRow
 from pipelines.serve.uploads import RenderOptions, RequestOptions, Upload
@@ -94,6 +96,17 @@ class PageExecutor:
         finally:
             self._request_count -= 1
 
+    async def encode_response(self, upload: Upload[RequestOptions], rows: list[SerializedRow]) -> bytes:
+        """Return `rows` in the type that the client accepts. Raises RequestError if the file cannot become that."""
+        if upload.accepted_type not in DOCUMENT_FORMATS:
+            return b'{"pages":[%s]}' % b",".join(row.json for row in rows)
+        try:
+            document = await self._run_in_executor(self._build_document, upload, rows)
+        except FileError as error:
+            raise RequestError(error.code, error.message) from None
+        self._check_response_size(len(document), len(rows) - 1)
+        return document
+
     async def render_page(self, upload: Upload[RenderOptions]) -> bytes:
         """Return the requested page as a JPEG. Raises RequestError if it does not exist or cannot be decoded."""
         try:
@@ -146,6 +159,11 @@ class PageExecutor:
                 f"at page index {page_index}, the response is over the limit of {self._limits.max_response_bytes:,} "
                 "bytes (max_response_bytes); send fewer pages, or request smaller crops or none",
             )
+
+    def _build_document(self, upload: Upload[RequestOptions], rows: list[SerializedRow]) -> bytes:
+        document_format, parsed_rows = DOCUMENT_FORMATS[upload.accepted_type], [json.loads(row.json) for row in rows]
+        upright = upload.options.upright
+        return build_document(parsed_rows, document_format, upload.data, upright=upright, limits=self._limits)
 
     def _render_page(self, upload: Upload[RenderOptions]) -> bytes:
         document = open_document(upload.data, upload.options.dpi, self._limits)

@@ -44,15 +44,16 @@ class DetectorReplica:
         registry.register(self)
 
     async def detect(self, upload: Upload[RequestOptions]) -> DetectionResponse | RequestError:
-        """Return the rows of all pages as one JSON document."""
+        """Return the rows of all pages as JSON, or as the document that the client accepts."""
         try:
             rows = [self._count_row(row) async for row in self._executor.iter_rows(upload)]
+            failed_page_count = sum(row.error_row is not None for row in rows)
+            if failed_page_count == len(rows):
+                return _make_file_error(rows)
+            body = await self._executor.encode_response(upload, rows)
         except RequestError as error:
             return error.copy()
-        if all(row.error_row for row in rows):
-            return _make_file_error(rows)
-        body = b'{"pages":[%s]}' % b",".join(row.json for row in rows)
-        return DetectionResponse(body, self._info.digest, len(rows))
+        return DetectionResponse(body, self._info.digest, len(rows), failed_page_count)
 
     async def stream_rows(self, upload: Upload[RequestOptions]) -> AsyncIterator[DetectionResponse | RequestError]:
         """Yield the row of each page as soon as it is ready. An error is the last item."""

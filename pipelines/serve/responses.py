@@ -9,6 +9,7 @@ from east_core.detection.rows import Row, serialize_row
 from pipelines.serve.config import RequestLimits
 
 MODEL_HEADER = "East-Model"
+FAILED_PAGES_HEADER = "East-Failed-Pages"
 PAGE_COUNT_HEADER = "East-Page-Count"
 
 
@@ -37,9 +38,10 @@ class DetectionResponse(NamedTuple):
     """The result of a successful detection request."""
 
     body: bytes
-    """`{"pages": [rows]}`, or one row of a stream. Encoded by the replica so that a gateway only forwards it."""
+    """`{"pages": [rows]}`, one row of a stream, or a document. Encoded by the replica: a gateway only forwards it."""
     model_digest: str
     page_count: int
+    failed_page_count: int = 0
 
 
 class ModelInfo(BaseModel):

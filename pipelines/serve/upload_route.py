@@ -14,10 +14,9 @@ from starlette.types import Receive, Scope, Send
 from east_core.detection.rows import make_error_row, serialize_row
 from east_core.errors import ErrorCode, FileError
 from pipelines.serve.errors import RequestError
+from pipelines.serve.media_types import JSON_LINES_TYPE, choose_media_type
 from pipelines.serve.metrics import RequestMetrics
 from pipelines.serve.uploads import OptionsT, Upload, UploadReader
-
-JSON_LINES_TYPE = "application/x-ndjson"
 
 
 class RowStream:
@@ -73,11 +72,12 @@ class UploadRoute(Generic[OptionsT]):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, start_time = Request(scope, receive), time.perf_counter()
-        stream = RowStream(send) if JSON_LINES_TYPE in request.headers.get("accept", "").lower() else None
+        media_type = choose_media_type(request.headers.get("accept", ""))
+        stream = RowStream(send) if media_type == JSON_LINES_TYPE else None
         error = None
         self._metrics.ongoing_count += 1
         try:
-            response = await self._handle_upload(request, stream)
+            response = await self._handle_upload(request, media_type, stream)
             self._metrics.record_success(time.perf_counter() - start_time)
         except RequestError as request_error:
             self._metrics.record_error(request_error.status, request_error.code)
@@ -93,13 +93,13 @@ class UploadRoute(Generic[OptionsT]):
         elif response:
             await response(scope, receive, send)
 
-    async def _handle_upload(self, request: Request, stream: RowStream | None) -> Response | None:
+    async def _handle_upload(self, request: Request, media_type: str, stream: RowStream | None) -> Response | None:
         async with (
             enforce_timeout(self._timeout_s),
             self._reader.receive(request, self._defaults) as upload,
             _cancel_on_disconnect(request.receive),
         ):
-            return await self._handler(upload, stream)
+            return await self._handler(upload._replace(accepted_type=media_type), stream)
 
 
 @asynccontextmanager

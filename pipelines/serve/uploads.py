@@ -17,6 +17,7 @@ from east_core.errors import ErrorCode, format_validation_error
 from east_core.settings import Settings
 from pipelines.serve.config import RequestLimits
 from pipelines.serve.errors import RequestError
+from pipelines.serve.media_types import JSON_TYPE
 
 OptionsT = TypeVar("OptionsT", bound=Settings)
 
@@ -26,6 +27,8 @@ class RequestOptions(Options):
 
     previews: bool = False
     """Add a `preview` to each page: a JPEG of it, downscaled for display, in base64."""
+    upright: bool = False
+    """With `Accept: application/pdf`: rotate each page so that its text is upright."""
 
 
 class RenderOptions(Settings):
@@ -42,6 +45,8 @@ class Upload(NamedTuple, Generic[OptionsT]):
     data: bytes
     name: str | None
     options: OptionsT
+    accepted_type: str = JSON_TYPE
+    """The media type that the client prefers for the response."""
 
 
 @dataclass(eq=False)

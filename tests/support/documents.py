@@ -1,16 +1,15 @@
 """Result rows with known words, and the words that Poppler and PDFium extract from a PDF."""
 
 import io
-import shutil
 import subprocess
 from itertools import groupby
 
 import numpy as np
 import pypdfium2 as pdfium
-import pytest
 from lxml import html
 
 from east_core.geometry.quads import bounds_to_quads, canonicalize_quads, rotate_points
+from tests.support import require_executable
 
 
 def make_row(lines, size=(600, 400), angle=0, page=0, uri="/scan.png", member=None, separator=" ", reverse=False):
@@ -42,8 +41,7 @@ def make_row(lines, size=(600, 400), angle=0, page=0, uri="/scan.png", member=No
 
 def run_program(*command, data=None):
     """Return the standard output of `command`, which must succeed. Skips the test if the program is missing."""
-    if not shutil.which(command[0]):
-        pytest.skip(f"needs {command[0]}")
+    require_executable(command[0])
     return subprocess.run(command, input=data, capture_output=True, check=True).stdout
 
 

@@ -14,6 +14,7 @@ from east_core.detection.rows import make_error_row
 from east_core.errors import ErrorCode, FileError
 from pipelines.convert import driver
 from pipelines.storage import Location
+from tests.support import require_executable
 from tests.support.documents import extract_with_pdfium, make_row, render_page
 from tests.support.pages import RenderedPage, encode_pil_image
 
@@ -135,6 +136,7 @@ def test_rows_without_text_are_rejected_before_anything_is_written(east):
 
 @pytest.mark.slow
 def test_detect_writes_the_pdfs_of_convert_and_does_not_read_them_as_inputs(east):
+    require_executable("tesseract")
     Path("in").mkdir()
     RenderedPage(400, 100).line(20, 30, 30, ["harbour", "window"]).image.save("in/scan.png")
     for _ in range(2):
@@ -147,6 +149,7 @@ def test_detect_writes_the_pdfs_of_convert_and_does_not_read_them_as_inputs(east
 
 @pytest.mark.slow
 def test_batch_output_in_a_bucket_is_converted_on_ray(east, ray_cluster, s3, monkeypatch):
+    require_executable("tesseract")
     words, root = ["harbour", "window", "garden", "market", "bridge", "silver"], Location.parse(s3)
     images = [encode_pil_image(RenderedPage(300, 100).line(20, 30, 30, [word]).image, "PNG") for word in words]
     with tarfile.open("shard.tar", "w") as archive:

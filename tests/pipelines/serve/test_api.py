@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings, strategies
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
-from east_core import Detector, Options
+from east_core import Detector, Options, build_document
 from east_core.detection.rows import serialize_row
 from east_core.imaging.decoding import decode_image
 from pipelines.serve.page_images import encode_preview
@@ -49,6 +49,16 @@ def test_raw_body_and_form_match_python_api(client, detector, rendered_page, jpe
         compute_f_score(np.array([box["quad"] for box in raw.json()["pages"][0]["detections"]]), rendered_page.quads)
         > 0.9
     )
+
+
+def test_accept_selects_a_document_and_failed_pages_are_counted(client, detector, jpeg, pdf_with_oversized_page):
+    alto = {"Accept": "application/alto+xml"}
+    response = client.post("/v1/detect", content=jpeg, headers=alto)
+    assert response.headers["Content-Type"] == alto["Accept"]
+    assert response.content == build_document(detector.rows(jpeg), "alto")
+    assert client.post("/v1/detect", content=pdf_with_oversized_page, headers=alto).headers["East-Failed-Pages"] == "1"
+    response = client.post("/v1/detect", content=jpeg, headers={"Accept": "application/pdf"})
+    assert get_error(response) == (406, "not_acceptable")
 
 
 def test_options_are_read_from_query_and_form(client, detector, jpeg):

@@ -1,17 +1,19 @@
 """A detector replica in this process, without Ray."""
 
 import asyncio
+import io
 import threading
 from unittest import mock
 
+import pikepdf
 import pytest
 
-from east_core import EastError
+from east_core import Detector, EastError, build_document
 from east_core.model.directory import Model
 from pipelines.serve import page_executor, replica
 from pipelines.serve.config import ServeConfig
 from pipelines.serve.uploads import RequestOptions, Upload
-from tests.support import wait_until
+from tests.support import require_executable, wait_until
 from tests.support.endpoint import run_in_event_loop
 
 
@@ -54,6 +56,19 @@ async def test_health_check_fails_only_while_a_page_exceeds_the_timeout(jpeg, mo
         recognizer.released.set()
     await asyncio.to_thread(wait_until, lambda: not detector._executor.longest_task_duration_s, "the page to finish")
     await detector.check_health()
+
+
+@pytest.mark.slow
+@run_in_event_loop
+async def test_searchable_pdf_is_that_of_the_python_api(jpeg):
+    require_executable("tesseract")
+    detector = replica.DetectorReplica(ServeConfig(recognizer="tesseract").resolve_defaults(1, 0))
+    response = await detector.detect(Upload(jpeg, None, RequestOptions(), "application/pdf"))
+    assert response.body == build_document(Detector(recognizer="tesseract").rows(jpeg), "pdf", jpeg)
+
+    pikepdf.open(io.BytesIO(response.body)).save(buffer := io.BytesIO(), encryption=pikepdf.Encryption(owner="owner"))
+    error = await detector.detect(Upload(buffer.getvalue(), None, RequestOptions(), "application/pdf"))
+    assert (error.status, error.code) == (422, "encrypted")
 
 
 def test_reserved_gpu_that_cannot_be_used_is_an_error():
