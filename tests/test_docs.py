@@ -10,6 +10,7 @@ from PIL import Image
 
 from east_core import RESULT_SCHEMA
 from tests.support import ROOT, require_executable
+from tests.support.documents import extract_with_pdfium
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
@@ -36,6 +37,13 @@ def test_tesseract_reads_the_crops(capsys):
 def test_the_recognition_example_reads_the_receipt():
     require_executable("tesseract")
     assert "total" in run_snippet("docs/recognition.md", '"tesseract"')["page"].text.lower()
+
+
+@pytest.mark.slow
+def test_the_document_example_gives_a_searchable_pdf():
+    require_executable("tesseract")
+    words = extract_with_pdfium(run_snippet("docs/documents.md", "build_document")["pdf"])
+    assert "total" in [text.lower() for text, _ in words]
 
 
 def test_the_custom_recognizer_example_reads_every_box():

@@ -71,7 +71,8 @@ def check_rows(rows: list[Row], document_format: DocumentFormat) -> None:
     if len({(row["uri"], row["member"]) for row in rows}) != 1:
         raise EastError("a document needs the rows of exactly one file")
     if all(row["error"] for row in rows):
-        raise FileError(ErrorCode(rows[0]["error_code"] or ErrorCode.UNREADABLE), str(rows[0]["error"]))
+        code = next((code for code in ErrorCode if code == rows[0]["error_code"]), ErrorCode.UNREADABLE)
+        raise FileError(code, str(rows[0]["error"]))
     if document_format.needs_text and all(row.get("text") is None for row in rows):
         raise EastError(
             "the rows have boxes but no text; detect again with a recognizer, such as --recognizer tesseract"

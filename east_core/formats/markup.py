@@ -121,9 +121,9 @@ def _compute_bounds(words: Iterable[Word]) -> tuple[int, int, int, int]:
 
 
 def _measure_angle(words: Iterable[Word]) -> int:
-    """Return the mean direction of `words` in whole degrees counterclockwise, from 0 to 359."""
+    """Return the mean direction of `words` in degrees counterclockwise, in steps of 5, which hide the boxes' noise."""
     direction = sum(word.corners[1] - word.corners[0] for word in words)
-    return round(-math.degrees(cmath.phase(direction))) % 360
+    return round(-math.degrees(cmath.phase(direction)) / 5) * 5 % 360
 
 
 def _is_right_to_left_line(line: Line) -> bool:

@@ -36,7 +36,6 @@ def command(
     from east_core.datasets.preannotations import build_cvat_files, build_label_studio_files
     from pipelines.detect.image_writer import ImageWriter
     from pipelines.detect.inputs import list_input_files
-    from pipelines.detect.pdf_writer import PdfWriter, is_generated_pdf
     from pipelines.detect.preannotation_writer import PreannotationWriter
     from pipelines.detect.result_writers import RowWriter, save_submission
     from pipelines.detect.runner import detect_files
@@ -46,13 +45,15 @@ def command(
     from pipelines.storage.outputs import check_distinct_outputs, check_output_file
     from pipelines.tracking.model_resolution import resolve_model
 
+    if pdf:
+        from pipelines.detect.pdf_writer import PdfWriter, is_generated_pdf  # it would slow every start by a tenth
     if pdf and not recognizer:
         raise typer.BadParameter("it needs the text; add --recognizer tesseract or rapidocr", param_hint="--pdf")
     if upright and not pdf:
         raise typer.BadParameter("it applies only to --pdf", param_hint="--upright")
     image_writer = ImageWriter(draw, crops)
     files, other_type_count, generated_count = list_input_files(
-        inputs, lambda file: image_writer.is_generated(file) or is_generated_pdf(pdf, file)
+        inputs, lambda file: image_writer.is_generated(file) or bool(pdf and is_generated_pdf(pdf, file))
     )
     output_files = [(output, is_result_rows), (icdar, is_submission)]
     labeling_tools = [(cvat, build_cvat_files), (label_studio, build_label_studio_files)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from east_core.concurrency import map_with_prefetch
 from east_core.detection.rows import Row
-from east_core.errors import EastError, FileError
+from east_core.errors import EastError, ErrorCode, FileError
 from east_core.formats.documents import DocumentFormat, build_document, check_rows
 from east_core.imaging.limits import Limits
 from pipelines.convert.directory import DocumentDirectory, compute_digest
@@ -63,6 +63,8 @@ class Converter:
     def _plan_document(self, key: InputKey, rows: list[Row], reader: InputReader) -> _PendingDocument | Outcome:
         try:
             check_rows(rows, self.directory.document_format)
+            if [row["page"] for row in rows] != list(range(len(rows))):
+                raise FileError(ErrorCode.CORRUPT, "its rows are incomplete, or are not sorted by uri, member and page")
             version = reader.check_version(key.uri) if self._needs_source else None
         except FileError as error:
             return _make_failure(key, error)

@@ -48,8 +48,7 @@ class PdfWriter:
                 print_message(f"east: {outcome.error}")
 
 
-def is_generated_pdf(directory: Path | None, file: Location) -> bool:
+def is_generated_pdf(directory: Path, file: Location) -> bool:
     """Return whether `file` is a document that east wrote into `directory`."""
-    if directory is None or not Path(file.path).is_relative_to((location := Location.parse(directory)).path):
-        return False
-    return read_record(location, file) is not None
+    location = Location.parse(directory)
+    return Path(file.path).is_relative_to(location.path) and read_record(location, file) is not None

@@ -121,6 +121,11 @@ def test_failed_inputs_are_named_and_the_others_are_converted(east):
         assert message in result.stderr
 
 
+def test_rows_out_of_order_are_reported(east):
+    write_rows([make_row([], uri="/a.tif"), make_row([], uri="/b.tif"), make_row([], uri="/a.tif", page=1)])
+    assert "a.tif: its rows are incomplete, or are not sorted" in convert(east, "text").stderr
+
+
 def test_pdf_does_not_replace_its_input(east):
     write_rows(write_inputs("out/scan.pdf"))
     expected = read_documents()
