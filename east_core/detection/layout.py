@@ -11,6 +11,7 @@ from east_core.geometry.jit import kernel
 from east_core.geometry.polygons import align_first_edge, compute_polygon_area, compute_quad_axes
 from east_core.layout.orientation import PatchClassifier, estimate_orientation
 from east_core.layout.reading_order import compute_line_boxes, compute_reading_order
+from east_core.layout.text_boxes import compute_group_mean
 
 
 class PageLayout(TypedDict, total=False):
@@ -35,21 +36,33 @@ def analyze_layout(classify: PatchClassifier, pixels: np.ndarray, boxes: ScoredQ
     rotation = None if options.orientation == "auto" else options.orientation
     orientation = estimate_orientation(classify, pixels, quads, scores, rotation)
     quads = align_first_edge(quads, orientation.word_angles)
-    order, lines = compute_reading_order(quads, orientation.text_angle, orientation.is_right_to_left)
-    quads, scores = quads[order], scores[order]
-    if options.lines:
-        quads = compute_line_boxes(quads, lines)
-        scores, lines = np.bincount(lines, scores) / np.bincount(lines), np.arange(len(quads))
+    order, cells, lines, blocks = compute_reading_order(quads, orientation.text_angle, orientation.is_right_to_left)
+    layout = PageLayout(
+        cells=cells.astype(np.int32),
+        lines=lines.astype(np.int32),
+        blocks=blocks.astype(np.int32),
+        rotation=orientation.rotation,
+        script=orientation.script,
+    ) | _format_boxes(quads[order], scores[order], page_size)
+    return merge_into_lines(layout, page_size) if options.lines else layout
+
+
+def merge_into_lines(layout: PageLayout, page_size: tuple[int, ...]) -> PageLayout:
+    """Return a non-empty `layout` with one box for each cell: box `i` spans the words with `cells == i`."""
+    quads = compute_line_boxes(align_first_edge(layout["quads"], layout["text_angles"]), layout["cells"])
+    scores = compute_group_mean(layout["cells"], layout["scores"])
+    cells, first_words = np.unique(layout["cells"], return_index=True)
+    indices = PageLayout(cells=cells, lines=layout["lines"][first_words], blocks=layout["blocks"][first_words])
+    return layout | indices | _format_boxes(quads, scores, page_size)
+
+
+def _format_boxes(quads: np.ndarray, scores: np.ndarray, page_size: tuple[int, ...]) -> PageLayout:
+    """Return the public form of `quads`, whose first edge runs along the text, and of their `scores`."""
     clipped_quads, _, text_angles = _clip_to_page(quads, page_size)
     return PageLayout(
         quads=align_first_edge(clipped_quads, 0.0).astype(np.float32),
         scores=scores.round(4).astype(np.float32),
-        cells=lines.astype(np.int32),
-        lines=lines.astype(np.int32),
-        blocks=np.zeros(len(lines), np.int32),
         text_angles=text_angles,
-        rotation=orientation.rotation,
-        script=orientation.script,
     )
 
 

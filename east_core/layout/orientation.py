@@ -17,9 +17,9 @@ from east_core.geometry.jit import kernel
 from east_core.geometry.polygons import align_first_edge, compute_quad_axes
 from east_core.geometry.quads import as_quads, compute_sizes
 from east_core.geometry.spatial_index import label_connected_components
+from east_core.layout.adjacency import find_adjacent_words
 from east_core.layout.bidirectional import RIGHT_TO_LEFT_SCRIPTS
 from east_core.layout.patches import extract_patch
-from east_core.layout.reading_order import find_adjacent_words
 from east_core.model.orientation import ROTATION_COUNT, SCRIPTS, Script
 
 PatchClassifier = Callable[[np.ndarray], np.ndarray]

@@ -31,7 +31,7 @@ def assert_read_in_order(lines, rng, degrees=0.0, right_to_left=False):
         quads - centers, rng.normal(0, 1.5, (len(quads), 1)) / np.ptp(quads, axis=1).max(1, keepdims=True)
     )
     shuffle = rng.permutation(len(quads))
-    order, line_indices = compute_reading_order(quads[shuffle], np.radians(degrees + 1), right_to_left)
+    order, line_indices, _, _ = compute_reading_order(quads[shuffle], np.radians(degrees + 1), right_to_left)
     assert shuffle[order].tolist() == list(range(len(quads)))
     assert line_indices.tolist() == [line_index for line_index, line in enumerate(lines) for _ in line]
 
@@ -98,7 +98,7 @@ def test_table_of_single_digits_is_read_row_by_row(rng):
 def test_vertical_margin_note_is_separate_line(rng):
     page = bounds_to_quads([word for line in make_lines(rng, 40, 0, 600, 12) for word in line])
     note = np.roll(bounds_to_quads([[0, 0, 20, 100], [0, 106, 20, 220]]), 1, axis=1)  # runs upward
-    order, line_indices = compute_reading_order(as_quads(np.concatenate([note, page])))
+    order, line_indices, _, _ = compute_reading_order(as_quads(np.concatenate([note, page])))
     upper, lower = np.argsort(order)[:2]
     assert upper == lower + 1
     first, second = line_indices[[upper, lower]]
@@ -117,6 +117,6 @@ def test_line_box_spans_its_words(degrees, order):
 
 def test_random_boxes_give_permutation_and_consecutive_line_indices(rng):
     quads = as_quads(rectangles_to_quads(rng.uniform([0, 0, 2, 2, -2], [900, 900, 200, 40, 2], (300, 5))))
-    order, line_indices = compute_reading_order(quads)
+    order, line_indices, _, _ = compute_reading_order(quads)
     assert sorted(order) == list(range(300))
     assert set(np.diff(line_indices, prepend=-1)) <= {0, 1}
