@@ -43,16 +43,15 @@ def command(
 
     from pipelines.storage import Location
     from pipelines.train.driver import run_training
-    from pipelines.train.recipe import load_earlier_recipes, load_recipe
+    from pipelines.train.recipe import RecipeRequest
 
     model_directory = run_training(
-        load_recipe(recipe, overrides or []),
+        RecipeRequest.parse(recipe, overrides or []),
         data,
         Location.parse(output),
         val=val,
         workers=workers,
         register=register,
         overwrite=overwrite,
-        earlier_recipes=load_earlier_recipes(recipe, overrides or []),
     )
     typer.echo(model_directory)

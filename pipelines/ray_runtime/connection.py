@@ -13,6 +13,7 @@ import ray
 
 from east_core.concurrency import get_available_cpu_count
 from east_core.errors import EastError
+from pipelines.ray_runtime.embedded import run_embedded_ray
 from pipelines.ray_runtime.log_capture import should_show_ray_logs, silence_native_logs
 from pipelines.ray_runtime.resources import Cluster
 
@@ -41,8 +42,6 @@ def connect_to_ray(*, spare_cpus: float = 0) -> Iterator[Cluster]:
     with ExitStack() as stack:
         sigterm_handler = signal.getsignal(signal.SIGTERM)
         if address == "local":
-            from pipelines.ray_runtime.embedded import run_embedded_ray  # imports Ray's private API
-
             stack.enter_context(run_embedded_ray(get_available_cpu_count() + spare_cpus))
         else:
             stack.enter_context(_join_cluster(address))

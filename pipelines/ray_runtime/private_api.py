@@ -1,7 +1,6 @@
 """Every use of Ray's private API: behavior that Ray offers no public function or setting for.
 
-Private API may change in any release, so importing this module checks Ray's version. Import it inside the function
-that needs it: a job on a joined cluster then does not depend on it unless it has to.
+Private API may change in any release, so importing this module checks Ray's version.
 """
 
 import asyncio

@@ -10,6 +10,7 @@ from ray.autoscaler.sdk import request_resources
 from east_core.concurrency import get_available_cpu_count
 from east_core.errors import EastError
 from pipelines.progress import print_message
+from pipelines.ray_runtime import private_api
 from pipelines.storage import Location
 
 Resources = dict[str, float]  # with Ray's resource names: {"CPU": 1, "GPU": 0.5}
@@ -41,11 +42,7 @@ class Cluster:
     @property
     def is_autoscaling(self) -> bool:
         """Whether KubeRay or the cluster launcher created the nodes, and so may add more."""
-        if self.embedded:
-            return False
-        from pipelines.ray_runtime import private_api
-
-        return any(private_api.get_node_type_names())
+        return not self.embedded and any(private_api.get_node_type_names())
 
     def require_resources(self, bundles: list[Resources], error_hint: str) -> None:
         """Check that the cluster can run all `bundles` at once, now or after scaling up. Ray would wait indefinitely.
@@ -110,8 +107,6 @@ def _format_totals(bundles: list[Resources]) -> str:
 
 def _is_rejected_by_autoscaler(bundles: list[Resources]) -> bool:
     """Request `bundles` and read the response: only the autoscaler knows the cluster's maximum size."""
-    from pipelines.ray_runtime import private_api
-
     request_resources(bundles=bundles)
     try:
         return private_api.is_resource_request_infeasible(AUTOSCALER_TIMEOUT_S)

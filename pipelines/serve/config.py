@@ -32,7 +32,7 @@ class RequestLimits(Limits):
     max_buffered_bytes: int = Field(1 << 30, gt=0)
     """The total size of the uploads that one gateway holds in memory; at least twice max_bytes is used."""
     upload_idle_timeout_s: float = Field(20, gt=0)
-    """Seconds without data after which an upload is dropped."""
+    """Seconds without data after which an upload is dropped; during shutdown, also a response that is not read."""
     timeout_s: float = Field(300, gt=0)
     """The timeout of a request in seconds, including its upload and its time in the queue."""
 

@@ -1,13 +1,11 @@
 """The gateway as a Serve deployment, behind the proxies of a cluster."""
 
-from contextlib import suppress
-
 from fastapi import FastAPI
 from prometheus_client import Metric
 from ray import serve
 from ray.serve.handle import DeploymentHandle
 
-from east_core.errors import EastError
+from pipelines.ray_runtime import private_api
 from pipelines.ray_runtime.loopback import restrict_replica_to_loopback
 from pipelines.serve.auth import AccessPolicy
 from pipelines.serve.config import ServeConfig
@@ -22,7 +20,8 @@ class GatewayDeployment:
 
     def __init__(self, config: ServeConfig, access: AccessPolicy, detectors: DeploymentHandle) -> None:
         restrict_replica_to_loopback()
-        _reduce_call_overhead(detectors)
+        private_api.use_grpc_for_local_replicas(detectors.deployment_name)
+        private_api.skip_redundant_proxy_calls(BODY_SCOPE_KEY)
         context = serve.get_replica_context()
         gateways = DeploymentClient(serve.get_deployment_handle(context.deployment))
         self._gateway = Gateway(config, access, detectors, context.replica_id.unique_id, gateways)
@@ -33,11 +32,3 @@ class GatewayDeployment:
     async def get_metrics(self) -> list[Metric]:
         """Return this gateway's metrics."""
         return self._gateway.metrics.take_snapshot()
-
-
-def _reduce_call_overhead(detectors: DeploymentHandle) -> None:
-    with suppress(EastError):  # another Ray version: the gateway works without the patches
-        from pipelines.ray_runtime import private_api
-
-        private_api.use_grpc_for_local_replicas(detectors.deployment_name)
-        private_api.skip_redundant_proxy_calls(BODY_SCOPE_KEY)

@@ -11,7 +11,7 @@ from starlette.datastructures import Headers
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from east_core.errors import EastError
+from pipelines.ray_runtime import private_api
 
 GATEWAY_DEPLOYMENT_NAME = "Gateway"
 BODY_SCOPE_KEY = "east.body"
@@ -22,12 +22,8 @@ _BODY_TIMEOUT_S = 1  # a slower upload is streamed, so that the gateway enforces
 
 def configure_proxy() -> list[Middleware]:
     """Make this proxy call the gateways on its node by gRPC, and return its middleware."""
-    with suppress(EastError):  # another Ray version: the proxy works without the patches
-        from pipelines.ray_runtime import private_api
-
-        private_api.use_grpc_for_local_replicas(GATEWAY_DEPLOYMENT_NAME)
-        return [Middleware(InlineBodyMiddleware)]
-    return []
+    private_api.use_grpc_for_local_replicas(GATEWAY_DEPLOYMENT_NAME)
+    return [Middleware(InlineBodyMiddleware)]
 
 
 class InlineBodyMiddleware:

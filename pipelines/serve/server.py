@@ -6,6 +6,7 @@ On one machine, routing through Ray's proxy and a gateway replica would only tak
 import errno
 import gc
 import logging
+import math
 import os
 import signal
 import socket
@@ -27,6 +28,7 @@ from pipelines.serve.application import RUNTIME_ENV, bind_detectors, resolve_con
 from pipelines.serve.auth import API_KEY_VARIABLE, AccessPolicy
 from pipelines.serve.config import ServeConfig
 from pipelines.serve.gateway import Gateway
+from pipelines.serve.http_server import HttpServer
 from pipelines.tracking.model_resolution import resolve_model
 
 APPLICATION_NAME = "east"
@@ -105,9 +107,15 @@ def _run_gateway(listener: socket.socket, config: ServeConfig, detectors: Deploy
 
     logging.getLogger("uvicorn.error").addFilter(_has_exception)
     settings = uvicorn.Config(
-        create_app, factory=True, lifespan="off", access_log=False, log_config=None, timeout_keep_alive=_KEEP_ALIVE_S
+        create_app,
+        factory=True,
+        lifespan="off",
+        access_log=False,
+        log_config=None,
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=math.ceil(config.limits.timeout_s + config.limits.upload_idle_timeout_s),
     )
-    uvicorn.Server(settings).run([listener])
+    HttpServer(settings, config.limits).run([listener])
 
 
 def _has_exception(record: logging.LogRecord) -> bool:

@@ -31,14 +31,15 @@ class PyfuncDetector:
             params: Detection options.
 
         Returns:
-            A DataFrame with the same index, whose column `pages` has each file's list of result rows. An unreadable
-            file has one error row.
+            A DataFrame with the same index, whose column `pages` has each file's list of result rows, and whose
+            column `box_count` has their number of detections. An unreadable file has one error row.
         """
         import pandas as pd
 
         # `bytes` rejects a string, which the detector would open as a path on the server.
         pages = [list(self.detector.rows(bytes(image), **(params or {}))) for image in model_input["image"]]
-        return pd.DataFrame({"pages": pd.Series(pages, index=model_input.index, dtype=object)})
+        box_counts = [sum(len(row["detections"]) for row in rows) for rows in pages]
+        return pd.DataFrame({"pages": pd.Series(pages, index=model_input.index, dtype=object), "box_count": box_counts})
 
 
 def _load_pyfunc(model_directory: str) -> PyfuncDetector:

@@ -57,7 +57,10 @@ def _build_signature(model: Model) -> ModelSignature:
     parameters = [ParamSpec("threshold", "double", model.config.threshold), ParamSpec("lines", "boolean", False)]
     return ModelSignature(
         inputs=Schema([ColSpec("binary", "image")]),
-        outputs=Schema([ColSpec(Array(_to_mlflow_type(pa.struct(RESULT_SCHEMA))), "pages")]),
+        # With two columns, `spark_udf` infers a struct. It cannot convert a lone column of arrays of structs.
+        outputs=Schema(
+            [ColSpec(Array(_to_mlflow_type(pa.struct(RESULT_SCHEMA))), "pages"), ColSpec("long", "box_count")]
+        ),
         params=ParamSchema(parameters),
     )
 

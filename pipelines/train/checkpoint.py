@@ -14,12 +14,13 @@ from torch import Tensor
 
 from east_core.errors import EastError, check_format_version
 from east_core.model.config import ModelConfig
+from east_core.model.directory import MODEL_FILES
 from east_core.model.network import East
 from east_core.model.weights import save_model
 from pipelines.storage import Location
 from pipelines.train.recipe import Recipe, RetentionConfig
 
-FORMAT_VERSION = 2  # adds recipe settings and `trainer_state["start"]`, which default to the behavior of version 1
+FORMAT_VERSION = 3  # each version has only added fields and recipe settings, whose defaults keep the earlier behavior
 CHECKPOINT_FILE = "checkpoint.pt"
 # Fields whose key in the file differs from their name. All other field names are keys of the file format too.
 SERIALIZED_KEYS = {"trainer_state": "learner", "best_weights": "best"}
@@ -44,6 +45,10 @@ class Checkpoint:
     """Validation F-score by step."""
     best_weights: dict[str, Tensor] | None = None
     """The model's weights at `best_step`, or None if they are the EMA weights in `trainer_state`."""
+    recipe_request: str | None = None
+    """`RecipeRequest.to_yaml()` of the command that started the run; None if it started before format version 3."""
+    orientation_files: dict[str, bytes] = field(default_factory=dict)
+    """The start model's own orientation classifier, by file name."""
     format_version: int = FORMAT_VERSION
 
     @classmethod
@@ -101,3 +106,5 @@ class Checkpoint:
         network = self.build_network()
         network.load_state_dict(self.best_weights or self.trainer_state["average"])
         save_model(network, self.model, directory)
+        for name in self.orientation_files.keys() & MODEL_FILES:
+            (directory / name).write_bytes(self.orientation_files[name])

@@ -17,6 +17,7 @@ import ray.data
 from east_core.geometry.label_maps import LABEL_CHANNELS
 from east_core.geometry.output_channels import STRIDE
 from east_core.process import configure_process
+from pipelines.ray_runtime.private_api import throttle_data_executor
 from pipelines.train.sampler import CropSampler, TrainingExample
 
 CHUNKS_PER_SEGMENT = 256  # a reader task covers one segment, and starts with an empty row group cache
@@ -91,8 +92,6 @@ def iter_batches(
 def _build_dataset(
     sampler: CropSampler, steps: range, batch_indices: range, label_workers: LabelWorkerConfig
 ) -> ray.data.Dataset:
-    from pipelines.ray_runtime.private_api import throttle_data_executor
-
     chunks = sampler.split_steps(steps, len(batch_indices))
     segments = [
         {"start": chunks[first].start, "stop": chunks[first : first + CHUNKS_PER_SEGMENT][-1].stop}

@@ -20,7 +20,7 @@ from pipelines.train.checkpoint import Checkpoint
 from pipelines.train.data_sources import build_sampler, open_sources, render_preview
 from pipelines.train.event_queue import open_event_queue
 from pipelines.train.publishing import publish_model
-from pipelines.train.recipe import Recipe
+from pipelines.train.recipe import Recipe, RecipeRequest
 from pipelines.train.rendezvous import FileRendezvousConfig
 from pipelines.train.sampler import CropSampler
 from pipelines.train.scaling import plan_resources
@@ -32,7 +32,7 @@ LOGGED_CROP_COUNT = 9
 
 
 def run_training(
-    recipe: Recipe,
+    request: RecipeRequest,
     data: Sequence[str],
     output: Location,
     *,
@@ -40,19 +40,17 @@ def run_training(
     workers: WorkerSettings,
     register: str | None = None,
     overwrite: bool = False,
-    earlier_recipes: Sequence[Recipe] = (),
 ) -> Location:
     """Train a model, or resume the run in `output`.
 
     Args:
-        recipe: The training settings.
+        request: The training settings.
         data: The training datasets, each as DATASET or NAME=DATASET.
         output: The directory or URI for the checkpoint and the model.
         val: The path or URI of a validation dataset.
         workers: The requested hardware.
         register: NAME or NAME@ALIAS under which to add the model to the MLflow registry.
         overwrite: Discard the run in `output`.
-        earlier_recipes: The same command's recipe in earlier releases. A run that has one of them resumes with it.
 
     Returns:
         The directory of the finished model.
@@ -62,13 +60,16 @@ def run_training(
     """
     if register:
         mlflow_run.check_registration(register)
+    checkpoint = None if overwrite else run_directory.find_checkpoint(output)
+    recipe = run_directory.select_recipe(request, checkpoint)
     sources, val_dataset = open_sources(recipe, data), _open_validation_dataset(val) if val else None
-    checkpoint = run_directory.load_or_create_checkpoint(
-        output, recipe, sources, val_dataset, overwrite, earlier_recipes
-    )
-    if checkpoint.recipe != recipe:
-        print_message(f"{output} was started by an earlier release, and keeps that release's recipe")
-        sources = open_sources(checkpoint.recipe, data)
+    if checkpoint is None:
+        checkpoint = run_directory.create_checkpoint(output, recipe, sources, val_dataset, overwrite)
+        checkpoint.recipe_request = request.to_yaml()
+    else:
+        run_directory.check_same_run(output, checkpoint, recipe, sources, val_dataset)
+    if checkpoint.recipe_request is None:
+        print_message(f"{output} was started by an earlier release, and keeps its {run_directory.RECIPE_FILE}")
     if checkpoint.finished:
         print_message(f"{output} has finished training already")
         with _start_mlflow_run(checkpoint, output) as run:

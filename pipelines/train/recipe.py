@@ -1,8 +1,8 @@
 """Training recipes: the model, data and optimization settings of a run. Hardware settings are in `settings`."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -152,42 +152,53 @@ class Recipe(Settings):
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False)
 
 
-def load_recipe(
-    name_or_file: str, overrides: Sequence[str] = (), bundled: Mapping[str, Path] = BUNDLED_RECIPES
-) -> Recipe:
-    """Load and validate a recipe.
+@dataclass(frozen=True)
+class RecipeRequest:
+    """A recipe as a command states it. Unlike the resolved recipe, it does not change with the bundled recipes."""
 
-    Args:
-        name_or_file: The name of a bundled recipe, or the path or URI of a YAML file.
-        overrides: `KEY=VALUE` strings with dotted keys and YAML values, such as `optimiser.learning_rate=1e-4`.
-        bundled: The file of each bundled recipe.
+    name: str
+    """The command's argument, for error messages."""
+    base: str | None
+    """The bundled recipe that provides the other settings."""
+    settings: dict[str, Any]
+    """The settings of the user's file and of `--set`."""
 
-    Raises:
-        EastError: The recipe is missing, is not valid YAML, or has an unknown or invalid setting.
-    """
-    settings = _read_settings(name_or_file, bundled)
-    for override in overrides:
-        settings = _merge_settings(settings, _parse_override(override))
-    if isinstance(sources := settings.get("sources"), dict):
-        common = {"augment": settings.get("augment", {})}
-        settings["sources"] = {name: _merge_settings(common, source or {}) for name, source in sources.items()}
-    try:
-        return Recipe.model_validate(settings)
-    except ValidationError as error:
-        raise EastError(f"recipe {name_or_file}: {format_validation_error(error)}") from error
+    @classmethod
+    def parse(cls, name_or_file: str, overrides: Sequence[str] = ()) -> Self:
+        """Read the arguments of a command, without validating the settings.
+
+        Args:
+            name_or_file: The name of a bundled recipe, or the path or URI of a YAML file.
+            overrides: `KEY=VALUE` strings with dotted keys and YAML values, such as `optimiser.learning_rate=1e-4`.
+
+        Raises:
+            EastError: The recipe is missing, or is not valid YAML.
+        """
+        base, settings = (name_or_file, {}) if name_or_file in BUNDLED_RECIPES else _read_recipe_file(name_or_file)
+        for override in overrides:
+            settings = _merge_settings(settings, _parse_override(override))
+        return cls(name_or_file, base, settings)
+
+    def resolve(self, defaults: Recipe | None = None) -> Recipe:
+        """Return `settings` applied to `defaults`, or else to `base`. Raises EastError for an invalid setting."""
+        base_settings = defaults.model_dump(mode="json") if defaults else _read_bundled_settings(self.base)
+        settings = _merge_settings(base_settings, self.settings)
+        if isinstance(sources := settings.get("sources"), dict):
+            common = {"augment": settings.get("augment", {})}
+            settings["sources"] = {name: _merge_settings(common, source or {}) for name, source in sources.items()}
+        try:
+            return Recipe.model_validate(settings)
+        except ValidationError as error:
+            raise EastError(f"recipe {self.name}: {format_validation_error(error)}") from error
+
+    def to_yaml(self) -> str:
+        """Serialize `base` and `settings`, with sorted keys."""
+        return yaml.safe_dump({"base": self.base, "settings": self.settings})
 
 
-def load_earlier_recipes(name_or_file: str, overrides: Sequence[str] = ()) -> list[Recipe]:
-    """Return what `load_recipe` returned for these arguments in each release whose bundled recipes were different.
-
-    The subdirectories of `RECIPE_DIRECTORY` contain those recipes, so that a run can resume after an upgrade.
-    """
-    recipes = []
-    for directory in sorted(RECIPE_DIRECTORY.glob("v*/")):
-        bundled = BUNDLED_RECIPES | {path.stem: path for path in directory.glob("*.yaml")}
-        with suppress(EastError):  # the arguments were invalid in that release
-            recipes.append(load_recipe(name_or_file, overrides, bundled))
-    return recipes
+def load_recipe(name_or_file: str, overrides: Sequence[str] = ()) -> Recipe:
+    """Return the validated recipe for the arguments of `RecipeRequest.parse`."""
+    return RecipeRequest.parse(name_or_file, overrides).resolve()
 
 
 def iter_differences(previous: Any, current: Any, key: str = "") -> Iterator[str]:
@@ -200,20 +211,26 @@ def iter_differences(previous: Any, current: Any, key: str = "") -> Iterator[str
         yield f"{key} was {previous} and is now {current}"
 
 
-def _read_settings(name_or_file: str, bundled: Mapping[str, Path]) -> dict[str, Any]:
-    """Return the file's settings, merged over those of the bundled recipe that `base` names."""
-    location = Location.parse(str(bundled.get(name_or_file, name_or_file)))
+def _read_recipe_file(uri: str) -> tuple[str | None, dict[str, Any]]:
+    """Return the file's `base` and its other settings."""
+    location = Location.parse(uri)
     if not location.exists() or location.is_dir():
-        raise EastError(f"{name_or_file}: no such recipe; use {', '.join(BUNDLED_RECIPES)} or a YAML file")
-    settings = _parse_yaml(location.read_bytes(MAX_RECIPE_BYTES), name_or_file)
+        raise EastError(f"{uri}: no such recipe; use {', '.join(BUNDLED_RECIPES)} or a YAML file")
+    settings = _parse_yaml(location.read_bytes(MAX_RECIPE_BYTES), uri)
     if not isinstance(settings, dict):
-        raise EastError(f"{name_or_file}: expected lines of `setting: value`")
-    if "base" not in settings:
-        return settings
-    base = str(settings.pop("base"))
-    if base not in BUNDLED_RECIPES:
-        raise EastError(f"{name_or_file}: base should be one of {', '.join(BUNDLED_RECIPES)}, not {base}")
-    return _merge_settings(_read_settings(base, bundled), settings)
+        raise EastError(f"{uri}: expected lines of `setting: value`")
+    base = str(settings.pop("base")) if "base" in settings else None
+    if base is not None and base not in BUNDLED_RECIPES:
+        raise EastError(f"{uri}: base should be one of {', '.join(BUNDLED_RECIPES)}, not {base}")
+    return base, settings
+
+
+def _read_bundled_settings(name: str | None) -> dict[str, Any]:
+    """Return the settings of the bundled recipe `name`, merged over those of its own base."""
+    if name is None:
+        return {}
+    base, settings = _read_recipe_file(str(BUNDLED_RECIPES[name]))
+    return _merge_settings(_read_bundled_settings(base), settings)
 
 
 def _parse_override(override: str) -> Any:

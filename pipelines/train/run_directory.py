@@ -1,6 +1,5 @@
 """The output directory of a training run: its layout, and the conditions for resuming it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from east_core.errors import EastError
 from east_core.model.config import ModelConfig
 from east_core.model.directory import BUNDLED_MODELS, MODEL_FILES, Model
 from east_core.model.network import East
+from east_core.model.orientation import ORIENTATION_GRAPH_FILE, ORIENTATION_WEIGHTS_FILE
 from east_core.model.weights import load_network
 from pipelines.dataset import Dataset
 from pipelines.storage import Location
@@ -17,7 +17,7 @@ from pipelines.storage.output_formats import is_checkpoint, is_resolved_recipe
 from pipelines.storage.outputs import check_output_directory, check_output_file
 from pipelines.tracking.model_resolution import resolve_model
 from pipelines.train.checkpoint import CHECKPOINT_FILE, Checkpoint
-from pipelines.train.recipe import Recipe, iter_differences
+from pipelines.train.recipe import Recipe, RecipeRequest, iter_differences
 from pipelines.train.sampler import TrainingSource
 
 RECIPE_FILE = "resolved-recipe.yaml"  # not recipe.yaml, which could be the user's file
@@ -26,41 +26,49 @@ INTERIM_MODEL_DIRECTORY = "model-so-far"  # deleted when the run finishes
 RAY_TRAIN_DIRECTORY = "_ray"  # Ray Train requires a directory that all workers can access
 
 
-def load_or_create_checkpoint(
-    output: Location,
-    recipe: Recipe,
-    sources: list[TrainingSource],
-    val: Dataset | None,
-    overwrite: bool,
-    earlier_recipes: Sequence[Recipe] = (),
-) -> Checkpoint:
-    """Return the checkpoint in `output`, or a new one for step 0 if there is none or `overwrite` is set.
+def find_checkpoint(output: Location) -> Checkpoint | None:
+    """Return the checkpoint in `output`, or None if there is none."""
+    return Checkpoint.load(output) if (output / CHECKPOINT_FILE).exists() else None
 
-    Nothing is written. An existing run must have `recipe` or one of `earlier_recipes`, and keeps the one it has.
+
+def select_recipe(request: RecipeRequest, checkpoint: Checkpoint | None) -> Recipe:
+    """Resolve `request`. The command that started `checkpoint` gets its recipe, even if a bundled one has changed."""
+    if checkpoint and checkpoint.recipe_request is None:
+        return request.resolve(checkpoint.recipe)  # the command is unknown, so only its own settings can be compared
+    if checkpoint and checkpoint.recipe_request == request.to_yaml():
+        return checkpoint.recipe
+    return request.resolve()
+
+
+def check_same_run(
+    output: Location, checkpoint: Checkpoint, recipe: Recipe, sources: list[TrainingSource], val: Dataset | None
+) -> None:
+    """Raise EastError unless `checkpoint`, which is in `output`, has these settings and datasets."""
+    stored_identity = checkpoint.identity | checkpoint.recipe.model_dump(mode="json")
+    if changes := "; ".join(iter_differences(stored_identity, _build_identity(recipe, sources, val))):
+        raise EastError(f"{output} contains another run: {changes}. Choose another output, or pass --overwrite")
+
+
+def create_checkpoint(
+    output: Location, recipe: Recipe, sources: list[TrainingSource], val: Dataset | None, overwrite: bool
+) -> Checkpoint:
+    """Return the checkpoint of step 0 of a new run in `output`. Nothing is written.
 
     Raises:
-        EastError: `output` is a file, or without `overwrite` contains a model or a run with other settings or data.
+        EastError: `output` is a file, or the run would replace a file that it may not.
     """
     if output.exists() and not output.is_dir():
         raise EastError(f"{output} is a file; the output must be a directory")
-    identity = _build_identity(recipe, sources, val)
-    if not overwrite and (output / CHECKPOINT_FILE).exists():
-        checkpoint = Checkpoint.load(output)
-        if checkpoint.recipe in earlier_recipes:
-            identity = _build_identity(checkpoint.recipe, sources, val)
-        stored_identity = checkpoint.identity | checkpoint.recipe.model_dump(mode="json")
-        if changes := "; ".join(iter_differences(stored_identity, identity)):
-            raise EastError(f"{output} contains another run: {changes}. Choose another output, or pass --overwrite")
-        return checkpoint
     datasets = [source.dataset for source in sources] + ([val] if val else [])
     _check_new_run_output(output, recipe, datasets, overwrite)
 
-    network, config = _build_initial_model(recipe)
+    network, config, orientation_files = _build_initial_model(recipe)
     trainer_state = dict.fromkeys(("network", "average"), network.state_dict())
     if recipe.start and recipe.unit in (None, config.unit):  # retaining word boxes would conflict with learning lines
         trainer_state["start"] = trainer_state["network"]
     overrides = recipe.model_dump(include={"unit", "threshold", "cell_threshold"}, exclude_none=True)
-    return Checkpoint(identity, config.model_dump(mode="json") | overrides, trainer_state)
+    identity, model_config = _build_identity(recipe, sources, val), config.model_dump(mode="json") | overrides
+    return Checkpoint(identity, model_config, trainer_state, orientation_files=orientation_files)
 
 
 def prepare_run_directory(output: Location, recipe: Recipe, checkpoint: Checkpoint) -> None:
@@ -106,13 +114,13 @@ def _build_identity(recipe: Recipe, sources: list[TrainingSource], val: Dataset 
     return recipe.model_dump(mode="json") | {"--data": data, "--val": val and val.fingerprint}
 
 
-def _build_initial_model(recipe: Recipe) -> tuple[East, ModelConfig]:
+def _build_initial_model(recipe: Recipe) -> tuple[East, ModelConfig, dict[str, bytes]]:
+    """Return the network, its config, and the files of the start model's own orientation classifier."""
     if recipe.network:
         torch.manual_seed(recipe.seed)
         network = East(recipe.network, recipe.pretrained)
-        config = ModelConfig(network=network.config, origin="Trained with `east train`.")
-    else:
-        model = Model.open(resolve_model(str(recipe.start)))
-        network = load_network(model)
-        config = model.config.model_copy(update={"origin": f"{model.config.origin} Then fine-tuned.".lstrip()})
-    return network, config
+        return network, ModelConfig(network=network.config, origin="Trained with `east train`."), {}
+    model = Model.open(resolve_model(str(recipe.start)))
+    config = model.config.model_copy(update={"origin": f"{model.config.origin} Then fine-tuned.".lstrip()})
+    paths = [model.path / ORIENTATION_WEIGHTS_FILE, model.path / ORIENTATION_GRAPH_FILE]
+    return load_network(model), config, {path.name: path.read_bytes() for path in paths if path.exists()}

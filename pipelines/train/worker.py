@@ -11,7 +11,6 @@ from ray.util.queue import Queue
 
 from east_core.concurrency import get_available_cpu_count
 from east_core.devices import require_gpu
-from east_core.model.weights import save_model
 from pipelines.dataset import Dataset
 from pipelines.storage import Location
 from pipelines.train.checkpoint import Checkpoint
@@ -132,7 +131,7 @@ class TrainWorker:
         checkpoint.save(output)
         if best_network:  # lets users evaluate a run that is in progress or has failed
             with TemporaryDirectory() as directory:
-                save_model(best_network, checkpoint.model, Path(directory))
+                checkpoint.write_model(Path(directory))
                 (output / INTERIM_MODEL_DIRECTORY).upload(directory)
         self._send_event(f"Checkpoint at step {checkpoint.step:,}")
 

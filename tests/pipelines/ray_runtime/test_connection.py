@@ -16,18 +16,17 @@ def test_existing_connection_is_reused_and_stays_open(ray_cluster):
     assert ray.is_initialized()
 
 
-def test_joining_a_cluster_is_quiet_and_imports_no_private_api(ray_cluster):
+def test_joining_a_cluster_is_quiet(ray_cluster):
     script = """
-import sys
 from pipelines.ray_runtime.connection import connect_to_ray
 
 with connect_to_ray() as cluster:
     cluster.require_resources([{"CPU": 1}], "unused")
-    print(cluster.embedded, cluster.node_count, "pipelines.ray_runtime.private_api" in sys.modules)
+    print(cluster.embedded, cluster.node_count)
 """
     environment = os.environ | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
     process = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert (process.stdout, process.stderr) == ("False 1 False\n", "")
+    assert (process.stdout, process.stderr) == ("False 1\n", "")
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,17 @@ def test_loaded_model_predicts_the_rows_of_the_python_api(model_uri):
         assert model.predict(files, params=params).pages.to_dict() == expected
         assert expected[7][0]["detections"]
     assert expected[3][0]["error_code"] == "unsupported_format"
-    assert model.metadata.signature.outputs.input_names() == ["pages"]
+
+
+def test_results_have_every_field_of_the_struct_that_spark_udf_infers(model_uri):
+    model = mlflow.pyfunc.load_model(model_uri)
+    result = model.predict({"image": [IMAGE, b"not an image"]})
+    assert model.metadata.signature.outputs.input_names() == list(result) == ["pages", "box_count"]
+    [page], [error_page] = result.pages
+    assert result.box_count.tolist() == [len(page["detections"]), 0]
+    row_fields = model.metadata.signature.outputs.to_dict()[0]["items"]["properties"]
+    assert row_fields.keys() == page.keys() == error_page.keys()
+    assert row_fields["detections"]["items"]["properties"].keys() == page["detections"][0].keys()
 
 
 def test_path_is_not_opened(model_uri):
@@ -67,7 +77,7 @@ def test_mlflow_serves_the_model(model_uri, free_port):
     finally:
         for process in (*server.children(recursive=True), server):
             process.kill()
-    assert response.json() == {"predictions": [{"pages": list(Detector().rows(IMAGE))}]}
+    assert response.json()["predictions"][0]["pages"] == list(Detector().rows(IMAGE))
 
 
 def test_saved_model_has_no_pickle_or_other_file_and_loads_without_east(tmp_path):

@@ -236,8 +236,8 @@ class CodeExecutingPickle:
 
 
 def test_newer_corrupt_or_code_executing_checkpoint_is_rejected(finished_run, east):
-    replace(load_checkpoint(finished_run.output), format_version=3).save(Location.parse("run"))
-    assert "format version 3" in east(*finished_run.arguments, "-o", "run").stderr
+    replace(load_checkpoint(finished_run.output), format_version=99).save(Location.parse("run"))
+    assert "format version 99" in east(*finished_run.arguments, "-o", "run").stderr
 
     for content in (
         (finished_run.output / "checkpoint.pt").read_bytes()[:5000],

@@ -1,28 +1,56 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from east_core.errors import EastError
+from east_core.model.directory import BUNDLED_MODELS
+from east_core.model.orientation import BUNDLED_ORIENTATION_DIRECTORY
 from pipelines.storage import Location
+from pipelines.train.checkpoint import Checkpoint
 from pipelines.train.data_sources import open_sources
-from pipelines.train.recipe import load_earlier_recipes, load_recipe
-from pipelines.train.run_directory import load_or_create_checkpoint
+from pipelines.train.recipe import BUNDLED_RECIPES, RecipeRequest, load_recipe
+from pipelines.train.run_directory import check_same_run, create_checkpoint, select_recipe
 
 
-def open_run(recipe, dataset, earlier_recipes=()):
-    sources = open_sources(recipe, [dataset.location.uri])
-    return load_or_create_checkpoint(Location.parse("run"), recipe, sources, None, False, earlier_recipes)
+def open_run(recipe, dataset):
+    return create_checkpoint(Location.parse("run"), recipe, open_sources(recipe, [dataset.location.uri]), None, False)
 
 
-def test_run_of_earlier_release_keeps_its_recipe_and_requires_its_command(rendered_dataset):
-    [released] = load_earlier_recipes("finetune", ["steps=40"])
-    checkpoint = open_run(released, rendered_dataset)
-    for key in ("retention", "crops_per_image"):
-        del checkpoint.identity[key]
-    checkpoint.save(Location.parse("run"))
+@pytest.mark.parametrize("has_request", [True, False], ids=["format 3", "earlier formats"])
+def test_run_keeps_its_recipe_after_the_bundled_one_changes(rendered_dataset, monkeypatch, has_request):
+    request = RecipeRequest.parse("finetune", ["steps=40", "augment.scale=1,2"])
+    checkpoint = open_run(request.resolve(), rendered_dataset)
+    checkpoint.recipe_request = request.to_yaml() if has_request else None
+    Path("changed.yaml").write_text("start: large\nbatch_size: 99")
+    monkeypatch.setitem(BUNDLED_RECIPES, "finetune", Path("changed.yaml"))
 
-    resumed = open_run(load_recipe("finetune", ["steps=40"]), rendered_dataset, [released])
-    assert (resumed.recipe.batch_size, resumed.recipe.crop_size, resumed.recipe.replay_count) == (24, 512, 0)
-    with pytest.raises(EastError, match="steps was 40 and is now 200"):
-        open_run(load_recipe("finetune"), rendered_dataset, load_earlier_recipes("finetune"))
+    def resume(request):
+        recipe = select_recipe(request, checkpoint)
+        sources = open_sources(recipe, [rendered_dataset.location.uri])
+        check_same_run(Location.parse("run"), checkpoint, recipe, sources, None)
+        return recipe
+
+    assert resume(request) == checkpoint.recipe != request.resolve()
+    Path("resolved.yaml").write_text(checkpoint.recipe.to_yaml())
+    assert resume(RecipeRequest.parse("resolved.yaml")) == checkpoint.recipe
+    with pytest.raises(EastError, match="steps was 40 and is now 50"):
+        resume(RecipeRequest.parse("finetune", ["steps=50"]))
+    if has_request:
+        with pytest.raises(EastError, match="batch_size was 16"):
+            resume(RecipeRequest.parse("paper-td500", ["steps=40", "augment.scale=1,2"]))
+
+
+def test_fine_tuned_model_keeps_the_orientation_classifier_of_its_start_model(rendered_dataset):
+    shutil.copytree(BUNDLED_MODELS["small"], "start")
+    classifier_files = {path.name: path.read_bytes() for path in BUNDLED_ORIENTATION_DIRECTORY.glob("orientation.*")}
+    for name, content in classifier_files.items():
+        Path("start", name).write_bytes(content)
+    open_run(load_recipe("finetune", ["start=start"]), rendered_dataset).save(Location.parse("run"))
+    shutil.rmtree("start")
+    Checkpoint.load(Location.parse("run")).write_model(Path("model"))
+    assert len(classifier_files) == 2
+    assert {path.name: path.read_bytes() for path in Path("model").glob("orientation.*")} == classifier_files
 
 
 @pytest.mark.parametrize(("overrides", "expected_count"), [([], 2), (["unit=word"], 2), (["unit=line"], 0)])

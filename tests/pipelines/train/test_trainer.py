@@ -13,7 +13,7 @@ from pipelines.train.data_loader import collate_examples
 from pipelines.train.data_sources import build_sampler, open_sources
 from pipelines.train.device_prefetch import prefetch_to_device
 from pipelines.train.recipe import load_recipe
-from pipelines.train.run_directory import load_or_create_checkpoint
+from pipelines.train.run_directory import create_checkpoint
 from pipelines.train.trainer import Trainer, select_compute_dtype
 from pipelines.train.validation import run_validation
 
@@ -43,7 +43,7 @@ def large_text_dataset():
 def train_in_process(recipe, dataset, device="cpu"):
     """Train in this process. Returns F on the training images before and after."""
     sources = open_sources(recipe, [dataset.location.uri])
-    checkpoint = load_or_create_checkpoint(Location.parse("out"), recipe, sources, None, overwrite=False)
+    checkpoint = create_checkpoint(Location.parse("out"), recipe, sources, None, overwrite=False)
     recipe = checkpoint.effective_recipe
     trainer, config = Trainer(checkpoint.build_network(), recipe, torch.device(device)), checkpoint.model
     trainer.load_state_dict(checkpoint.trainer_state)
