@@ -41,7 +41,7 @@ test-fast: $(INSTALLED)
 
 # Needs a CUDA device, and ICDAR 2015's test set as docs/benchmarks.md describes.
 gpu-check: $(INSTALLED)
-	$(BIN)/python -c "from east_core.detection.engines.gpu import require_gpu; require_gpu()"
+	$(BIN)/python -c "from east_core.devices import require_gpu; require_gpu()"
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks gpu gpu_training
 

@@ -62,12 +62,12 @@ class LabelFile:
             line_number = self.data.count(b"\n", 0, error.start) + 1
             raise self.make_error(f"line {line_number}", "not UTF-8 text; save the file as UTF-8") from error
 
-    def iter_lines(self) -> Iterator[tuple[str, str]]:
-        """Yield the source location ("line 3") and stripped text of each line that has more than separators."""
+    def iter_lines(self, strip: bool = True) -> Iterator[tuple[str, str]]:
+        """Yield the source location ("line 3") and the text of each line that has more than separators."""
         for line_number, line in enumerate(LINE_ENDING.split(self.decode_text()), 1):
-            line = line.lstrip("\ufeff").strip()  # concatenated files keep their byte order marks
-            if line.strip(',;\t "\x1a'):
-                yield f"line {line_number}", line
+            line = line.lstrip("\ufeff")  # concatenated files keep their byte order marks
+            if line.strip().strip(',;\t "\x1a'):
+                yield f"line {line_number}", line.strip() if strip else line
 
     def make_error(self, source_location: str, message: str) -> EastError:
         """Return an error with `message` prefixed by the file's URI and `source_location`, which may be empty."""

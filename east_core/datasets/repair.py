@@ -1,6 +1,7 @@
 """Conversion of annotated outlines to convex, clockwise quads inside the image."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from east_core.geometry.quads import canonicalize_quads, compute_areas
 
 MIN_AREA = 1.0  # square pixels
 CLIP_TOLERANCE_PX = 1.0  # a box that exceeds the image by up to this distance is clipped without a note
+MAX_INSCRIBED_POINTS = 24  # every combination of four is tried
 OUT_OF_BOUNDS_NOTE = "outside the image, dropped"
 
 
@@ -92,6 +94,7 @@ def _inscribe_quad(convex: shapely.Polygon) -> np.ndarray:
     """Return a large quad inside `convex`. The corners are cut off first, so that a triangle has enough vertices."""
     ring = np.array(convex.exterior.coords)
     points = np.stack([0.95 * ring[:-1] + 0.05 * ring[1:], 0.05 * ring[:-1] + 0.95 * ring[1:]], axis=1).reshape(-1, 2)
+    points = points[:: math.ceil(len(points) / MAX_INSCRIBED_POINTS)]
     quads = canonicalize_quads(points[list(itertools.combinations(range(len(points)), 4))])
     return quads[compute_areas(quads).argmax()]
 

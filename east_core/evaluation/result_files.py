@@ -10,27 +10,35 @@ from east_core.datasets.image_index import ImageIndex, format_page_id
 from east_core.datasets.readers.detections import DETECTION_SUFFIXES, read_detections
 from east_core.datasets.readers.icdar import read_icdar
 from east_core.datasets.readers.numeric_lines import NUMBER_PATTERN
+from east_core.datasets.sample import Sample
 from east_core.errors import EastError
 from east_core.evaluation.scoring import Predictions
 
 RESULT_SUFFIXES = (".txt", *DETECTION_SUFFIXES)
 
 
-def read_results(files: Iterable[LabelFile], sample_ids: Sequence[str]) -> dict[str, Predictions]:
+def read_results(files: Iterable[LabelFile], samples: Sequence[Sample]) -> dict[str, Predictions]:
     """Return the predictions in `files` by sample id. Scores are None unless every box in every file has one.
 
     Raises:
-        EastError: a file is malformed, or has results for an image that is not in `sample_ids` or occurs twice.
+        EastError: a file is malformed, or an image is not in `samples`, has another size there, or occurs twice.
     """
-    index, known_ids = ImageIndex({sample_id.partition("#page=")[0] for sample_id in sample_ids}), set(sample_ids)
+    sizes = {sample.id: (sample.width, sample.height) for sample in samples}
+    index = ImageIndex({sample_id.partition("#page=")[0] for sample_id in sizes})
     results: dict[str, Annotation] = {}
     for file in files:
         has_result_rows = file.path.lower().endswith(DETECTION_SUFFIXES) or file.data.startswith(b"{")
         for result in read_detections(file, min_score=0) if has_result_rows else read_icdar(file):
             path = index.find_path(result.image, file.uri)
             sample_id = path and format_page_id(path, result.page)
-            if sample_id is None or sample_id not in known_ids:
+            if sample_id is None or sample_id not in sizes:
                 raise EastError(f"{file.uri}: the dataset has no image {result.image}; check the dataset and --results")
+            if result.size and result.size != sizes[sample_id]:
+                width, height = sizes[sample_id]
+                raise EastError(
+                    f"{file.uri}: the results for {sample_id} are for {result.size[0]}x{result.size[1]} pixels, not "
+                    f"{width}x{height}; detect on the same images, and PDFs at the same --dpi"
+                )
             if sample_id in results:
                 raise EastError(f"{results[sample_id].file} and {file.uri} both have results for {sample_id}; keep one")
             if polygon := next((box for box in result.boxes if len(box.outline) != 8), None):

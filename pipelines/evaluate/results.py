@@ -21,7 +21,7 @@ def evaluate_results(dataset: Dataset, results_uri: str, protocol: str, threshol
     """
     samples = list(dataset.iter_labels())
     files = read_label_files(open_file_source(results_uri), RESULT_SUFFIXES)
-    results = read_results(files, [sample.id for sample in samples])
+    results = read_results(files, samples)
     empty = Predictions(np.empty((0, 4, 2)), np.empty(0))
     predictions = [results.get(sample.id, empty) for sample in samples]
     evaluation = Evaluation(PROTOCOLS[protocol], samples, predictions, threshold)

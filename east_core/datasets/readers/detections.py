@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from east_core.datasets.annotations import AnnotatedBox, Annotation, LabelFile
-from east_core.datasets.readers.fields import ImageRecord, LabelRecord, Outline, parse_record
+from east_core.datasets.readers.fields import ImageRecord, LabelRecord, NullableText, Outline, parse_record
 
 DETECTION_SUFFIXES = (".jsonl", ".parquet")
 
@@ -14,6 +14,7 @@ DETECTION_SUFFIXES = (".jsonl", ".parquet")
 class _DetectionRecord(LabelRecord):
     quad: Outline
     score: float
+    text: NullableText = ""
 
 
 class _ResultRecord(ImageRecord):
@@ -36,7 +37,7 @@ def read_detections(file: LabelFile, min_score: float) -> Iterator[Annotation]:
         row = parse_record(_ResultRecord, file, content, source_location)
         if row.error is None:
             boxes = [
-                AnnotatedBox(source_location, box.quad, ignored=box.score < min_score, score=box.score)
+                AnnotatedBox(source_location, box.quad, box.text, ignored=box.score < min_score, score=box.score)
                 for box in row.detections or []
             ]
             yield Annotation(row.member or row.uri, file.uri, boxes, row.size, page=row.page or 0, dpi=row.dpi)

@@ -5,17 +5,14 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import takewhile
 
 from east_core.datasets.annotations import ILLEGIBLE_TEXT, AnnotatedBox, Annotation, LabelFile, make_rectangle_outline
 from east_core.datasets.image_index import ImageIndex
-from east_core.datasets.readers.numeric_lines import NumericLine, parse_numeric_lines
+from east_core.datasets.readers.box_tables import read_box_table
+from east_core.datasets.readers.numeric_lines import NumericLine, check_no_index_column, parse_numeric_lines
 
 ICDAR_SUFFIXES = (".txt", ".csv", ".tsv")
 FILE_NAME_PREFIX = re.compile(r"^(gt|res|poly_gt)_", re.IGNORECASE)
-HEADER_PATTERN = re.compile(
-    r"\W*" + r"\W+".join(f"{axis}_?{number}" for number in "1234" for axis in "xy"), re.IGNORECASE
-)
 MIN_POLYGON_FRACTION = 0.02  # of a dataset's lines; fewer can be quads whose text starts with many numbers
 
 
@@ -23,6 +20,7 @@ def read_icdar(file: LabelFile, is_polygon_dataset: Callable[[], bool] = lambda:
     """Yield the annotation in a label or result file.
 
     Lines are `x1,y1,...,x4,y4,text` (2015), the same with more points, or `left top right bottom "text"` (2013).
+    If the file has a header row, its column names apply instead.
 
     Args:
         is_polygon_dataset: returns `has_polygons` for all files of the dataset. Called only for ambiguous lines.
@@ -30,8 +28,17 @@ def read_icdar(file: LabelFile, is_polygon_dataset: Callable[[], bool] = lambda:
     Raises:
         EastError: a line has too few numbers, or is still ambiguous.
     """
-    lines = _skip_header(parse_numeric_lines(file))
+    boxes = read_box_table(file)
+    if boxes is None:
+        boxes = _read_positional_boxes(file, is_polygon_dataset)
+    yield Annotation(_get_image_name(file), file.uri, boxes)
+
+
+def _read_positional_boxes(file: LabelFile, is_polygon_dataset: Callable[[], bool]) -> list[AnnotatedBox]:
+    lines = [line for line in parse_numeric_lines(file) if not line.text.strip('"').startswith("sep=")]  # Excel's
     is_axis_aligned = max((len(line.numbers) for line in lines), default=0) in (4, 5)
+    if all(len(line.numbers) > (4 if is_axis_aligned else 8) for line in lines):
+        check_no_index_column(file, [line.numbers[0][2] for line in lines])
     boxes = []
     for line in lines:
         values, text = line.split_fields(4 if is_axis_aligned else _count_coordinates(line, is_polygon_dataset))
@@ -39,7 +46,7 @@ def read_icdar(file: LabelFile, is_polygon_dataset: Callable[[], bool] = lambda:
         ignored = re.split(r"[,;\t]", text.rstrip(",;\t "))[-1].strip('" ') == ILLEGIBLE_TEXT
         outline = make_rectangle_outline(*values) if is_axis_aligned else values
         boxes.append(AnnotatedBox(line.source_location, outline, text, ignored))
-    yield Annotation(_get_image_name(file), file.uri, boxes)
+    return boxes
 
 
 def has_polygons(files: Iterable[LabelFile]) -> bool:
@@ -70,15 +77,6 @@ def select_icdar_files(files: Sequence[LabelFile], images: ImageIndex) -> list[L
 def _get_image_name(file: LabelFile) -> str:
     directory, name = posixpath.split(posixpath.splitext(file.path)[0])
     return posixpath.join(directory, FILE_NAME_PREFIX.sub("", name) + ".*")
-
-
-def _skip_header(lines: list[NumericLine]) -> list[NumericLine]:
-    """Remove a spreadsheet's `x1,y1,...` header or `sep=` line, and the title rows above them."""
-    start = 0
-    for index, line in enumerate(takewhile(lambda line: len(line.numbers) < 4, lines)):
-        if HEADER_PATTERN.match(line.text) or line.text.strip('"').startswith("sep="):
-            start = index + 1
-    return lines[start:]
 
 
 def _count_coordinates(line: NumericLine, is_polygon_dataset: Callable[[], bool]) -> int:

@@ -38,10 +38,18 @@ def parse_numeric_lines(file: LabelFile) -> list[NumericLine]:
     lines = dict(file.iter_lines())
     if len(lines) > 1 and all(line.endswith((",", ";")) for line in lines.values()):  # an empty spreadsheet column
         lines = {location: line.rstrip(",;") for location, line in lines.items()}
-    return [NumericLine(file, location, line, _match_leading_numbers(line)) for location, line in lines.items()]
+    return [NumericLine(file, location, line, match_leading_numbers(line)) for location, line in lines.items()]
 
 
-def _match_leading_numbers(line: str) -> list[re.Match[str]]:
+def check_no_index_column(file: LabelFile, first_coordinates: list[str]) -> None:
+    """Raise EastError if the rows' first coordinates are row numbers, which would shift all other coordinates."""
+    row_count = len(first_coordinates)
+    indices = [str(index) for index in range(row_count + 1)]
+    if row_count >= 3 and first_coordinates in (indices[:-1], indices[1:]):
+        raise file.make_error("", "the first column is a row index; delete it, or name every column in a header")
+
+
+def match_leading_numbers(line: str) -> list[re.Match[str]]:
     """Match fields with the line's first separator only, so that a decimal comma is not taken for a separator."""
     first = FIRST_SEPARATOR.match(line)
     pattern = FIELD_PATTERNS[first[1] if first else None]

@@ -1,7 +1,9 @@
 """How many pixels of a batch, and how many processes, fit in a GPU's memory."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
+
+from east_core.model.inference import TRACED_SIDE_PX, trace_layers
 
 MAX_BATCH_PIXELS = 16 * 768 * 1280  # larger batches are no faster
 CONCURRENT_BATCH_COUNT = 2  # one batch is launched while the previous one runs
@@ -17,18 +19,9 @@ def get_free_memory(device: torch.device) -> int:
 
 def estimate_bytes_per_pixel(network: nn.Module) -> float:
     """Estimate the peak float16 activation memory for each input pixel. `network` must be on the CPU, in float32."""
-    example, element_counts = torch.zeros(1, 3, 64, 64), []
-
-    def record_size(_layer: nn.Module, arguments: tuple[Tensor], output: Tensor) -> None:
-        element_counts.extend([arguments[0].numel(), output.numel()])
-
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-    hooks = [layer.register_forward_hook(record_size) for layer in layers]
-    with torch.no_grad():
-        network(example)
-    for hook in hooks:
-        hook.remove()
-    return _LIVE_FEATURE_MAP_COUNT * torch.float16.itemsize * max(element_counts) / example[0, 0].numel()
+    layers = trace_layers(network, (nn.Conv2d, nn.Linear))
+    max_element_count = max(tensor.numel() for tensors in layers.values() for tensor in tensors)
+    return _LIVE_FEATURE_MAP_COUNT * torch.float16.itemsize * max_element_count / TRACED_SIDE_PX**2
 
 
 def compute_max_batch_pixels(bytes_per_pixel: float, free_bytes: int) -> int:

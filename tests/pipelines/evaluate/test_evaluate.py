@@ -24,6 +24,7 @@ HIT, IN_IGNORED, FALSE_ALARM = (
     "160,105,200,105,200,130,160,130",
     "0,150,50,150,50,190,0,190",
 )
+RESIZED_ROW = {"uri": "a.jpg", "page": None, "width": 40, "height": 30, "detections": []}
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -98,6 +99,7 @@ def test_scored_result_files_support_threshold_sweep(east, run_evaluate, results
     [
         ({"res_b.txt": HIT}, [], "res_b.txt: the dataset has no image b"),
         ({"a.txt": HIT}, [], "both have results for x/a.jpg"),
+        ({"rows.jsonl": json.dumps(RESIZED_ROW)}, [], "are for 40x30 pixels, not"),
         ({"res_a.txt": "1,2,3"}, [], "res_a.txt, line 1: expected 8 numbers, found 3"),
         ({"res_a.txt": f"{HIT},2015"}, ["--sweep"], "--sweep requires a score"),
         ({"res_a.txt": HIT}, ["--threshold", 0.5], "--threshold requires a score"),

@@ -71,12 +71,42 @@ def test_numbers_far_from_box_are_text(other_line):
 
 
 @pytest.mark.parametrize(
-    "header", ["sep=,", "x1,y1,x2,y2,x3,y3,x4,y4,text", 'Receipt 7\n\n"X1";"Y1";"X2";"Y2";"X3";"Y3";"X4";"Y4"']
+    "content",
+    [
+        'sep=,\n1,2,30,2,30,40,1,40,"a, b"',
+        "x1,y1,x2,y2,x3,y3,x4,y4,text\n1,2,30,2,30,40,1,40,a, b",
+        'x1, y1, x2, y2, x3, y3, x4, y4, text\n1, 2, 30, 2, 30, 40, 1, 40, "a, b"',
+        "x1,y1,x2,y2,x3,y3,x4,y4,text,\n1,2,30,2,30,40,1,40,a, b,",
+        'Receipt 7\n\n"X1";"Y1";"X2";"Y2";"X3";"Y3";"X4";"Y4"\n1;2;30;2;30;40;1;40;a, b',
+        ',x1,y1,x2,y2,x3,y3,x4,y4,text\n0,1,2,30,2,30,40,1,40,"a, b"',
+        "\tx1\ty1\tx2\ty2\tx3\ty3\tx4\ty4\ttext\n0\t1\t2\t30\t2\t30\t40\t1\t40\ta, b",
+        'x1,y1,x2,y2,x3,y3,x4,y4,text,language\n1,2,30,2,30,40,1,40,"a, b",en',
+        'text,x_0,x_1,x_2,x_3,y_0,y_1,y_2,y_3\n"a, b",1,30,30,1,2,2,40,40',
+        'id xmin xmax ymin ymax word\n7  1 30 2 40 "a, b"',
+    ],
 )
-def test_header_and_title_rows_are_skipped(header):
-    assert read_boxes("icdar", f"{header}\n1,2,30,2,30,40,1,40,a") == [(OUTLINE, "a", False)]
+def test_header_determines_the_columns(content):
+    assert read_boxes("icdar", content) == [(OUTLINE, "a, b", False)]
 
 
-def test_header_with_other_column_order_is_rejected():
-    with pytest.raises(EastError, match="line 1: expected 8 numbers, found 0"):
-        read_boxes("icdar", "x1,x2,x3,x4,y1,y2,y3,y4\n1,30,30,1,2,2,40,40")
+def test_ignored_boxes_are_recognized_in_any_column_order():
+    rows = ["left,top,right,bottom,text,illegible", "1,2,30,40,###,", "1,2,30,40,a,TRUE", "1,2,30,40,a,0"]
+    assert [ignored for _, _, ignored in read_boxes("icdar", "\n".join(rows))] == [True, True, False]
+
+
+INDEXED_ROWS = "".join(f"{index},1,2,30,2,30,40,1,40,a\n" for index in range(3))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (INDEXED_ROWS, "the first column is a row index"),
+        (f"x1,y1,x2,y2,x3,y3,x4,y4,text\n{INDEXED_ROWS}", "the first column is a row index"),
+        ("x1,y1,x2,y2,text,language\n1,2,30,40,a,b,en", "line 2: 7 fields, but the header has 6"),
+        ("x1;y1;x2;y2\n1;2,5;30;40", "line 2: expected a number in column y1, found '2,5'"),
+        ("x1,y1,x2,y2,x3,z3,x4,y4\n1,2,30,2,30,40,1,40", "line 1: expected 8 numbers, found 0"),
+    ],
+)
+def test_rows_that_would_be_misread_are_rejected(content, message):
+    with pytest.raises(EastError, match=message):
+        read_boxes("icdar", content)
