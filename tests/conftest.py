@@ -15,6 +15,9 @@ import pytest
 from tests.support import EAST, ROOT, find_free_port
 from tests.support.object_stores import BUCKET, AzureServer, GcsServer, S3Server
 
+# These fixtures start Ray, an object store, a server or a browser, or they read the public datasets.
+SLOW_FIXTURES = {"ray_cluster", "east_process", "start_object_store", "endpoint", "browser", "shared_directory"}
+
 
 class CommandResult(NamedTuple):
     exit_code: int
@@ -28,6 +31,14 @@ def pytest_configure():
         if name.startswith(("AWS_", "AZURE_", "MLFLOW_", "RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "EAST_API_KEY")):
             del os.environ[name]
     import pipelines  # noqa: F401  (sets the variables that Ray and MLflow read at import)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects the tests
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if SLOW_FIXTURES & set(item.fixturenames) or parameters.get("scheme") in ("s3", "gs", "az"):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

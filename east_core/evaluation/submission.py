@@ -1,8 +1,9 @@
 """The submission format of the ICDAR competitions: a zip archive with one `res_NAME.txt` for each image."""
 
+import io
 import zipfile
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import numpy as np
 import shapely
@@ -11,30 +12,25 @@ from numpy.typing import ArrayLike
 from east_core.errors import EastError
 
 
-def write_submission(path: str | Path, results: Iterable[tuple[str, ArrayLike]]) -> None:
-    """Atomically write (image name, clockwise (N, 4, 2) quads) pairs to a zip archive at `path`.
+def encode_submission(results: Iterable[tuple[str, ArrayLike]]) -> bytes:
+    """Return the zip archive for (image name, clockwise (N, 4, 2) quads) pairs.
 
     Raises:
         EastError: two images have the same file stem.
     """
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary_path = path.with_name(f".{path.name}.partial")
+    buffer = io.BytesIO()
     images_by_name: dict[str, str] = {}
-    try:
-        with zipfile.ZipFile(temporary_path, "w", zipfile.ZIP_DEFLATED) as archive:
-            for image, quads in results:
-                name = f"res_{PurePosixPath(image).stem}.txt"
-                if name in images_by_name:
-                    raise EastError(
-                        f"{images_by_name[name]} and {image} would both be {name}; "
-                        "a submission requires single-page images with unique names"
-                    )
-                images_by_name[name] = image
-                archive.writestr(name, _format_quads(quads))
-        temporary_path.replace(path)
-    finally:
-        temporary_path.unlink(missing_ok=True)
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for image, quads in results:
+            name = f"res_{PurePosixPath(image).stem}.txt"
+            if name in images_by_name:
+                raise EastError(
+                    f"{images_by_name[name]} and {image} would both be {name}; "
+                    "a submission requires single-page images with unique names"
+                )
+            images_by_name[name] = image
+            archive.writestr(name, _format_quads(quads))
+    return buffer.getvalue()
 
 
 def _format_quads(quads: ArrayLike) -> str:

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
@@ -46,13 +45,11 @@ class RowWriter:
 
 def save_submission(path: Path, results: Iterable[tuple[str, ArrayLike]]) -> None:
     """Write (image path, quads) pairs as an ICDAR submission. `path` is opened only once the archive is complete."""
-    from east_core.evaluation.submission import write_submission
+    from east_core.evaluation.submission import encode_submission
 
-    with tempfile.TemporaryDirectory() as directory:
-        archive = Path(directory, "submission.zip")
-        write_submission(archive, ((_quote_invalid_bytes(name), quads) for name, quads in results))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(archive.read_bytes())
+    archive = encode_submission((_quote_invalid_bytes(name), quads) for name, quads in results)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(archive)
 
 
 def _quote_invalid_bytes(name: str) -> str:

@@ -25,6 +25,7 @@ def _shorten_calibration(monkeypatch):
     monkeypatch.setattr(gating, "_TRAINING_STEPS", 400)
 
 
+@pytest.mark.slow
 def test_int8_export_validates_and_writes_in_place(dataset):
     model_directory = shutil.copytree(BUNDLED_MODELS["small"], "model", ignore=shutil.ignore_patterns("*.onnx"))
     report = export(model_directory, model_directory, int8=True, data=dataset.location, max_drop=0.03)
@@ -34,6 +35,7 @@ def test_int8_export_validates_and_writes_in_place(dataset):
     assert score_detector(Detector(model_directory, engine="onnx", threads=1), dataset).f > 0.8
 
 
+@pytest.mark.slow
 def test_inaccurate_int8_graph_is_rejected_without_output(east, monkeypatch):
     monkeypatch.setattr(convert, "MAX_WEIGHT_MAGNITUDE", 1)
     result = east("export", "small", "--int8", "--images", 2, "-o", "out")

@@ -11,6 +11,8 @@ from tests.support import ROOT, wait_until
 from tests.support.nodes import NamespaceNode, require_namespaces
 from tests.support.object_stores import S3Server
 
+pytestmark = pytest.mark.slow
+
 HEAD_ADDRESS = "10.77.0.1"
 DASHBOARD_URL = "http://127.0.0.1:8265"
 TOKEN = "0123456789abcdef" * 4

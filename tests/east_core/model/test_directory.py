@@ -80,6 +80,7 @@ def test_graph_exported_from_other_weights_is_rejected(model_directory):
         create_engine(Model.open(model_directory), "onnx")
 
 
+@pytest.mark.slow
 def test_model_without_graph_is_exported_once(model_directory, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (model_directory / "model.onnx").unlink()

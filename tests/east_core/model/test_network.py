@@ -30,6 +30,7 @@ NETWORKS = {
 
 @pytest.mark.parametrize("geometry", CHANNELS)
 @pytest.mark.parametrize("backbone", NETWORKS)
+@pytest.mark.slow
 def test_every_network_trains_exports_and_detects(backbone, geometry, tmp_path):
     torch.manual_seed(0)
     network = East(NetworkConfig(backbone=backbone, geometry=geometry, **NETWORKS[backbone]), pretrained=False)
@@ -86,6 +87,7 @@ def test_paper_networks_have_published_shapes(backbone, channels):
     ]
 
 
+@pytest.mark.slow
 def test_export_rejects_network_traced_for_one_input_size():
     network = East(NetworkConfig(backbone="test_resnet"), pretrained=False)
     network.head.register_forward_hook(lambda _, inputs, maps: maps * int(maps.shape[2]))
@@ -104,6 +106,7 @@ def imagenet_weights(tmp_path_factory):
     return directory, classifier
 
 
+@pytest.mark.slow
 def test_imagenet_weights_and_normalization_load_from_directory(imagenet_weights, tmp_path):
     directory, classifier = imagenet_weights
     network = East(NetworkConfig(backbone="test_resnet"), pretrained=str(directory))

@@ -20,6 +20,7 @@ BACKBONES = ["test_resnet", "test_efficientnet", "test_convnext", "pvanet", "vgg
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.slow
 def test_int8_output_matches_float_at_another_input_size(backbone, monkeypatch):
     torch.manual_seed(0)
     images = [decode_image(render_sample(seed, size=128).image) for seed in range(5)]
@@ -39,6 +40,7 @@ def test_int8_output_matches_float_at_another_input_size(backbone, monkeypatch):
     assert np.sqrt(((actual - expected) ** 2).mean() / expected.var((2, 3)).mean()) < 0.3
 
 
+@pytest.mark.slow
 def test_gates_remove_most_of_a_sparse_image_and_keep_text_cells_exact(monkeypatch):
     monkeypatch.setattr(gating, "_TRAINING_STEPS", 400)
     images = [decode_image(render_sample(seed, size=256).image) for seed in range(12)]

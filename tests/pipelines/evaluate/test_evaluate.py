@@ -122,6 +122,7 @@ def test_scoring_result_files_imports_no_detector(results_arguments):
     assert {"ray", "torch", "numba", "cv2", "onnxruntime", "pandas"}.isdisjoint(output)
 
 
+@pytest.mark.slow
 def test_report_draws_errors_and_makes_no_requests(run_evaluate, results_arguments, tmp_path):
     run_evaluate(*results_arguments, "--report", tmp_path / "new/report.html")
 
@@ -140,6 +141,7 @@ def test_report_draws_errors_and_makes_no_requests(run_evaluate, results_argumen
     assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "new/report.html").as_uri()]
 
 
+@pytest.mark.slow
 def test_model_score_is_same_through_every_interface(east, run_evaluate, rendered_samples, tmp_path):
     write_files(tmp_path / "images", {item.id: item.image for item in rendered_samples})
     dataset = write_dataset(rendered_samples, "data")

@@ -12,6 +12,8 @@ import pytest
 from tests.support import require_executable, wait_until
 from tests.support.nodes import require_namespaces
 
+pytestmark = pytest.mark.slow
+
 # Prints a worker's niceness, then keeps the worker busy until a signal arrives.
 BUSY_DRIVER_SCRIPT = """
 import os, time

@@ -51,6 +51,7 @@ def test_each_bundle_must_fit_on_one_node(bundles, expected):
     assert can_place_bundles(bundles, [{"CPU": 2, "GPU": 1}, {"CPU": 2}]) is expected
 
 
+@pytest.mark.slow
 def test_autoscaler_rejects_only_requests_beyond_its_maximum():
     """Runs Ray's autoscaler with the node provider of Ray's own tests, which starts workers as local processes."""
     from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID

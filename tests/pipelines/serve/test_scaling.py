@@ -16,6 +16,8 @@ from tests.support import wait_until
 from tests.support.endpoint import run_server_process
 from tests.support.pages import encode_pil_image
 
+pytestmark = pytest.mark.slow
+
 MAX_QUEUED = 20
 
 

@@ -13,6 +13,8 @@ from east_core.model.directory import Model
 from pipelines.tracking import mlflow_run
 from pipelines.tracking.mlflow_run import MlflowRun
 
+pytestmark = pytest.mark.slow
+
 
 def get_stored_run(run):
     return MlflowClient().get_run(run.id)

@@ -37,6 +37,7 @@ def test_model_in_bucket_is_cached_until_it_changes(s3):
     assert get_digest(s3) == get_digest("large")
 
 
+@pytest.mark.slow
 def test_alias_follows_the_registry_and_pinned_version_does_not():
     def register_bundled_model(name):
         run = MlflowRun.start("test", name)
@@ -53,6 +54,7 @@ def test_alias_follows_the_registry_and_pinned_version_does_not():
 
 
 @pytest.mark.parametrize("spec", ["models:/absent@champion", "models:/absent/1", "models:/absent", "models:/a/b/c"])
+@pytest.mark.slow
 def test_unknown_registry_model_is_named_in_the_error(spec):
     with pytest.raises(EastError, match=spec):
         resolve_model(spec)

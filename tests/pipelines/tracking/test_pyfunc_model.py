@@ -33,6 +33,7 @@ def model_uri():
     return "models:/words@champion"
 
 
+@pytest.mark.slow
 def test_loaded_model_predicts_the_rows_of_the_python_api(model_uri):
     model, detector = mlflow.pyfunc.load_model(model_uri), Detector()
     files = pd.DataFrame({"image": [IMAGE, b"not an image"]}, index=[7, 3])
@@ -43,6 +44,7 @@ def test_loaded_model_predicts_the_rows_of_the_python_api(model_uri):
     assert expected[3][0]["error_code"] == "unsupported_format"
 
 
+@pytest.mark.slow
 def test_results_have_every_field_of_the_struct_that_spark_udf_infers(model_uri):
     model = mlflow.pyfunc.load_model(model_uri)
     result = model.predict({"image": [IMAGE, b"not an image"]})
@@ -54,12 +56,14 @@ def test_results_have_every_field_of_the_struct_that_spark_udf_infers(model_uri)
     assert row_fields["detections"]["items"]["properties"].keys() == page["detections"][0].keys()
 
 
+@pytest.mark.slow
 def test_path_is_not_opened(model_uri):
     Path("page.png").write_bytes(IMAGE)
     with pytest.raises((MlflowException, TypeError)):
         mlflow.pyfunc.load_model(model_uri).predict(pd.DataFrame({"image": [str(Path("page.png").absolute())]}))
 
 
+@pytest.mark.slow
 def test_mlflow_serves_the_model(model_uri, free_port):
     command = [BIN / "mlflow", "models", "serve", "-m", model_uri, "--env-manager=local", f"--port={free_port}"]
     server = psutil.Popen(command, env=os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"})
@@ -80,6 +84,7 @@ def test_mlflow_serves_the_model(model_uri, free_port):
     assert response.json()["predictions"][0]["pages"] == list(Detector().rows(IMAGE))
 
 
+@pytest.mark.slow
 def test_saved_model_has_no_pickle_or_other_file_and_loads_without_east(tmp_path):
     shutil.copytree(BUNDLED_MODELS["small"], "model")
     for name in ("model/notes.txt", "pyproject.toml", "uv.lock"):
@@ -104,6 +109,7 @@ def test_requirements_are_those_of_east_lite_without_the_command_line():
     assert {re.match(r"[\w-]+", line)[0] for line in dependencies} - {"rich", "typer"} == set(DETECTION_REQUIREMENTS)
 
 
+@pytest.mark.slow
 def test_version_without_an_mlmodel_file_loads_in_east(tmp_path, monkeypatch):
     """Version 0.1 registered the plain model directory."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

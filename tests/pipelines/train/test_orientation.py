@@ -26,6 +26,7 @@ def parse_rotation_accuracies(output):
     return tuple(map(float, re.search(r"rotation (\S+) \(previously (\S+)\)", output).groups()))
 
 
+@pytest.mark.slow
 def test_classifier_trained_from_scratch_is_used_by_detector(east, samples):
     write_dataset(samples[:10], "first")
     write_dataset(samples[10:], "second")
@@ -42,6 +43,7 @@ def test_classifier_trained_from_scratch_is_used_by_detector(east, samples):
     assert Detector(threads=1).detect(arabic)[0].script == "arabic" != detector.detect(arabic)[0].script
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_current_classifier(east, samples):
     write_dataset(samples, "data")
     result = east("train-orientation", "--data", "data", "--fine-tune", "--steps", 2, "-o", "model")
@@ -50,6 +52,7 @@ def test_fine_tuning_starts_from_current_classifier(east, samples):
     assert previous > 0.9
 
 
+@pytest.mark.slow
 def test_export_keeps_classifier_and_removes_that_of_replaced_model(east):
     shutil.copytree(BUNDLED_MODELS["small"], "model")
     save_orientation_network(OrientationNetwork(), Path("model"))

@@ -62,6 +62,7 @@ def train_in_process(recipe, dataset, device="cpu"):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_new_network_fits_training_images(large_text_dataset, device):
     recipe = load_recipe("small", [*FROM_SCRATCH, "steps=150", "batch_size=4", "crop_size=128"])
     before, after = train_in_process(recipe, large_text_dataset, device)
@@ -76,6 +77,7 @@ def test_compiled_step_fits_training_images(large_text_dataset, monkeypatch):
     assert train_in_process(recipe, large_text_dataset, "cuda")[1] > 0.5
 
 
+@pytest.mark.slow
 def test_short_finetune_does_not_degrade_bundled_model(rendered_dataset):
     before, after = train_in_process(
         load_recipe("finetune", ["steps=30", "batch_size=3", "crop_size=192"]), rendered_dataset

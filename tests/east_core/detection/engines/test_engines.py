@@ -43,17 +43,20 @@ def measure_agreement(first, second, images):
     return total.f
 
 
+@pytest.mark.slow
 def test_engines_agree_in_float_with_and_without_bucket_padding(float_detector, samples):
     pages = [RenderedPage(*size).fill(20).pixels for size in ((290, 530), (777, 140))]
     images = [*(sample.image for sample in samples), *pages]
     assert measure_agreement(Detector(engine="torch", threads=1, scale="1"), float_detector, images) >= 0.99
 
 
+@pytest.mark.slow
 def test_bundled_int8_graph_agrees_with_float(float_detector, samples):
     int8_detector = Detector(engine="onnx", threads=1, scale="1")
     assert measure_agreement(int8_detector, float_detector, [sample.image for sample in samples]) >= 0.97
 
 
+@pytest.mark.slow
 def test_large_detects_words():
     page = RenderedPage(380, 250).fill(24)
     [result] = Detector("large", engine="torch", scale="1").detect(page.pixels)
@@ -61,6 +64,7 @@ def test_large_detects_words():
 
 
 @pytest.mark.parametrize("model", BUNDLED_MODELS)
+@pytest.mark.slow
 def test_folded_float16_network_agrees_with_float32(model):
     network = load_network(Model.open(model))
     rgb = torch.from_numpy(RenderedPage(128, 64).fill(20).pixels).permute(2, 0, 1)[None]
@@ -86,6 +90,7 @@ def test_float16_on_gpu_agrees_with_cpu(model, float_detector, samples):
     assert score_detector(gpu_detector, samples * 8).f == pytest.approx(expected_f, abs=0.005)
 
 
+@pytest.mark.slow
 def test_images_of_random_sizes_share_batches_and_give_their_unbatched_boxes():
     detector, sizes = Detector(engine="torch"), np.random.default_rng(0).integers(64, 700, (200, 2)).tolist()
     images = [RenderedPage(*size, seed).fill(24, spacing=5).pixels for seed, size in enumerate(sizes)]
@@ -129,6 +134,7 @@ def test_onnx_memory_is_constant_over_distinct_image_sizes():
     assert psutil.Process().memory_info().rss - initial_rss < 30e6
 
 
+@pytest.mark.slow
 def test_onnx_engine_loads_without_telemetry_or_torch():
     script = """if True:
         import os, sys
