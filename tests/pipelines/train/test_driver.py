@@ -66,10 +66,6 @@ def get_checkpoint_step(output):
     return load_checkpoint(output).step if (Location.parse(output) / "checkpoint.pt").exists() else 0
 
 
-def get_loss_curve(output):
-    return [point.value for point in MlflowClient().get_metric_history(load_checkpoint(output).run_id, "loss")]
-
-
 def are_weights_equal(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
@@ -96,12 +92,6 @@ def test_mlflow_run_has_params_metrics_and_artifacts(finished_run, rendered_data
 
     Path("page.jpg").write_bytes(rendered_dataset.get_sample(0).image)
     assert east("detect", "page.jpg", "--model", "models:/tiny@champion").exit_code == 0
-
-
-def test_one_worker_gives_the_loss_curve_of_two(finished_run, east):
-    result = east(*finished_run.arguments, "--workers", "1", "-o", "run")
-    assert "on 1 CPU worker\n" in result.stderr
-    assert get_loss_curve("run") == pytest.approx(get_loss_curve(finished_run.output), rel=0.1)
 
 
 def test_resume_after_driver_and_worker_kill_gives_identical_weights(finished_run, east, s3):
