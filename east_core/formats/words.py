@@ -6,7 +6,7 @@ Points are complex numbers, x + y * 1j in the page's pixels with y pointing down
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from east_core.detection.rows import Row
 from east_core.geometry.polygons import align_first_edge
+from east_core.layout.page_text import needs_space
 
 # Whitespace separates words. The other characters are not allowed in XML.
 _WORD = re.compile(r"[^\s\x00-\x1f\ud800-\udfff\ufffe\uffff]+")
@@ -26,10 +27,10 @@ class Word(NamedTuple):
     """The four corners, clockwise from the top left of the text."""
     score: float | None
     """The recognizer's confidence, from 0 to 1."""
-    has_space_after: bool
-    """False where the page's text continues without one, as in Chinese and Japanese."""
     line: int
     block: int
+    has_space_after: bool = True
+    """False where the page's text continues without one, as in Chinese and Japanese."""
 
 
 Line = list[Word]
@@ -38,9 +39,13 @@ Block = list[Line]
 
 def group_words(row: Row) -> list[Block]:
     """Return the words of `row` in reading order. A box with several words is divided by their lengths."""
+    words, page_text = list(_iter_words(row)), row.get("text") or ""
+    for index, (word, next_word) in enumerate(pairwise(words)):
+        if word.text and next_word.text and not needs_space(word.text[-1], next_word.text[0]):
+            words[index] = word._replace(has_space_after=word.text + next_word.text not in page_text)
     return [
         [list(line) for _, line in groupby(block, key=attrgetter("line"))]
-        for _, block in groupby(_iter_words(row), key=attrgetter("block"))
+        for _, block in groupby(words, key=attrgetter("block"))
     ]
 
 
@@ -53,19 +58,14 @@ def is_right_to_left(text: str) -> bool:
 
 
 def _iter_words(row: Row) -> Iterator[Word]:
-    detections, page_text, position = row["detections"], row.get("text") or "", 0
-    if not detections:
+    if not (detections := row["detections"]):
         return
     # Rows of earlier releases have no angles and no blocks.
     angles = [(row.get("rotation") or 0) if box.get("angle") is None else box["angle"] for box in detections]
     quads = align_first_edge(np.array([box["quad"] for box in detections]), np.radians(angles))
     for box, corners in zip(detections, (quads @ [1, 1j]).tolist(), strict=True):
         for text, word_corners in _split_box(box.get("text"), corners):
-            has_space_after = True
-            if (start := page_text.find(text, position)) >= 0:
-                position = start + len(text)
-                has_space_after = not page_text[position : position + 1].strip()
-            yield Word(text, word_corners, box.get("text_score"), has_space_after, box["line"], box.get("block") or 0)
+            yield Word(text, word_corners, box.get("text_score"), box["line"], box.get("block") or 0)
 
 
 def _split_box(text: str | None, corners: list[complex]) -> Iterator[tuple[str, tuple[complex, ...]]]:

@@ -49,11 +49,11 @@ def _join_words(words: list[str], is_page_right_to_left: bool) -> str:
     order = compute_logical_order([get_word_direction(word) for word in words], is_page_right_to_left)
     text = words[order[0]]
     for first, second in pairwise(words[index] for index in order):
-        text += " " + second if _needs_space(first[-1], second[0]) else second
+        text += " " + second if needs_space(first[-1], second[0]) else second
     return text
 
 
-def _needs_space(last_character: str, next_character: str) -> bool:
+def needs_space(last_character: str, next_character: str) -> bool:
     """Return False beside a character of a script without word spaces, unless the other is a letter of another one."""
     spaced = [character for character in (last_character, next_character) if not _UNSPACED_CHARACTER.match(character)]
     return len(spaced) == 2 or any(map(str.isalpha, spaced))
