@@ -1,22 +1,19 @@
 """An evaluation report as one self-contained HTML file."""
 
-import base64
 from collections.abc import Callable
-from importlib.resources import files
 from typing import Any
 
-import cv2
-import jinja2
 import numpy as np
 
 from east_core.datasets.sample import Sample
 from east_core.evaluation.protocols import MatchCounts, MatchOutcome
 from east_core.evaluation.scoring import Evaluation
 from east_core.imaging.decoding import decode_image
-from east_core.imaging.drawing import encode_image
+from east_core.viewer import encode_thumbnail, format_points, render_template
 
 FIGURES_PER_RANKING = 20  # the images with the lowest F, and those with the most errors, are embedded
 MAX_IMAGE_SIDE_PX = 1920
+_BOX_KINDS = {"hit": "Hit", "miss": "Miss", "alarm": "False alarm", "ignored": "Ignored"}  # names by CSS class
 
 
 def render_report(evaluation: Evaluation, metadata: dict[str, str], get_sample: Callable[[int], Sample]) -> str:
@@ -31,10 +28,10 @@ def render_report(evaluation: Evaluation, metadata: dict[str, str], get_sample: 
     by_error_count = sorted(by_f, key=lambda index: -counts[index].error_count)
     worst = {*by_f[:FIGURES_PER_RANKING], *by_error_count[:FIGURES_PER_RANKING]}
     figure_indices = [index for index in by_f if index in worst and counts[index].error_count]
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8")).render(
+    return render_template(
+        __package__,
+        "report.html",
+        kinds=_BOX_KINDS,
         evaluation=evaluation,
         metadata=metadata,
         rows=[(index, evaluation.samples[index].id, counts[index], _get_image_f(counts[index])) for index in by_f],
@@ -48,38 +45,28 @@ def _get_image_f(counts: MatchCounts) -> float:
 
 
 def _build_figure(evaluation: Evaluation, index: int, sample: Sample) -> dict[str, Any]:
-    """Return the template variables of one image. `layers` maps a CSS class to (SVG points, text) pairs."""
+    """Return the template variables of one image. `layers` maps a CSS class to (SVG points, tooltip) pairs."""
     matching, texts = evaluation.matchings[index], np.array(sample.texts, object)
     predicted_quads = evaluation.predictions[index].filter_quads(evaluation.threshold)
 
-    def get_ground_truth_boxes(outcome: MatchOutcome) -> list[tuple[str, str]]:
+    def get_ground_truth_boxes(kind: str, outcome: MatchOutcome) -> list[tuple[str, str]]:
         selected = matching.ground_truth_outcomes == outcome
-        return list(zip(map(_format_points, sample.quads[selected]), texts[selected], strict=True))
+        tooltips = [f"{_BOX_KINDS[kind]}: {text}" if text else _BOX_KINDS[kind] for text in texts[selected]]
+        return list(zip(map(format_points, sample.quads[selected]), tooltips, strict=True))
 
-    def get_predicted_boxes(outcome: MatchOutcome) -> list[tuple[str, str]]:
-        return [(_format_points(quad), "") for quad in predicted_quads[matching.prediction_outcomes == outcome]]
+    def get_predicted_boxes(kind: str, outcome: MatchOutcome) -> list[tuple[str, str]]:
+        quads = predicted_quads[matching.prediction_outcomes == outcome]
+        return [(format_points(quad), _BOX_KINDS[kind]) for quad in quads]
 
     return {
         "sample": sample,
         "counts": matching.counts,
-        "jpeg": _encode_thumbnail(sample.image),
+        "image_url": encode_thumbnail(decode_image(sample.image), MAX_IMAGE_SIDE_PX),
         # In drawing order. Misses are last, so that an overlapping false alarm does not hide their tooltips.
         "layers": {
-            "ignored": get_ground_truth_boxes(MatchOutcome.IGNORED),
-            "hit": get_predicted_boxes(MatchOutcome.MATCHED),
-            "alarm": get_predicted_boxes(MatchOutcome.UNMATCHED),
-            "miss": get_ground_truth_boxes(MatchOutcome.UNMATCHED),
+            "ignored": get_ground_truth_boxes("ignored", MatchOutcome.IGNORED),
+            "hit": get_predicted_boxes("hit", MatchOutcome.MATCHED),
+            "alarm": get_predicted_boxes("alarm", MatchOutcome.UNMATCHED),
+            "miss": get_ground_truth_boxes("miss", MatchOutcome.UNMATCHED),
         },
     }
-
-
-def _format_points(quad: np.ndarray) -> str:
-    return " ".join(f"{x:.1f},{y:.1f}" for x, y in quad)
-
-
-def _encode_thumbnail(image: bytes) -> str:
-    """Return the encoded `image` as a base64 JPEG of at most `MAX_IMAGE_SIDE_PX`."""
-    pixels = decode_image(image)
-    downscale = max(1, max(pixels.shape) / MAX_IMAGE_SIDE_PX)
-    size = [max(1, round(side / downscale)) for side in pixels.shape[1::-1]]
-    return base64.b64encode(encode_image(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), ".jpg")).decode()

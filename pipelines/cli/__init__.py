@@ -17,6 +17,7 @@ COMMANDS = {
     "detect": "Find the words in files and directories.",
     "batch": "Find the words in a directory, bucket or manifest, on Ray.",
     "convert": "Turn result rows into searchable PDFs, text, hOCR or ALTO.",
+    "report": "Review or search result rows in one HTML page.",
     "serve": "Run the HTTP endpoint.",
     "prepare": "Convert annotations to a dataset.",
     "synth": "Render a dataset.",

@@ -1,12 +1,14 @@
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from east_core.evaluation import PROTOCOLS
 from east_core.evaluation.report import FIGURES_PER_RANKING, render_report
 from east_core.evaluation.scoring import Evaluation, Predictions
 from east_core.geometry.quads import bounds_to_quads
-from tests.support import require_executable
+from tests.support.browser import launch_browser
 from tests.support.labels import make_sample
+
+pytestmark = pytest.mark.slow
 
 ROW_BOUNDS = [(10 + 30 * index, 20, 35 + 30 * index, 40) for index in range(10)]
 CROWDED_IMAGE_COUNT = FIGURES_PER_RANKING + 5
@@ -14,8 +16,8 @@ CROWDED_IMAGE_COUNT = FIGURES_PER_RANKING + 5
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require_executable("chromium"))
+    with launch_browser() as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -58,15 +60,25 @@ def test_miss_inside_false_alarm_receives_pointer(page):
     assert figure.locator("polygon:hover").text_content() == "Miss: TOTAL"
 
 
-def test_click_enlarges_image_until_click_or_escape(page):
-    thumbnail, enlarged = page.locator("figure svg").first, page.locator("dialog svg")
-    thumbnail.click()
-    assert enlarged.bounding_box()["width"] > 1.8 * thumbnail.bounding_box()["width"]
-    assert enlarged.locator("g.miss polygon").count() == 1
-    enlarged.click()
-    expect(enlarged).to_be_hidden()
+def test_viewer_has_a_legend_zoom_navigation_and_a_close_button(page):
+    thumbnail, dialog = page.locator("figure image").first, page.get_by_role("dialog")
+    page.get_by_role("button", name="Enlarge worst.jpg").click()
+    fitted_width = dialog.locator("image").bounding_box()["width"]
+    assert fitted_width > 1.5 * thumbnail.bounding_box()["width"]
+    dialog.get_by_role("button", name="Zoom").click()
+    assert dialog.locator("image").bounding_box()["width"] > 1.9 * fitted_width
 
-    page.get_by_role("button", name="crowded_0.jpg").click()
-    expect(page.locator("dialog figcaption")).to_contain_text("crowded_0.jpg")
+    expect(dialog.locator("g.miss polygon")).to_be_visible()
+    dialog.get_by_label("Miss").uncheck()
+    expect(dialog.locator("g.miss polygon")).to_be_hidden()
+    expect(dialog.get_by_role("button", name="Previous image")).to_be_disabled()
+    dialog.get_by_role("button", name="Next image").click()
+    expect(dialog.locator("figcaption")).to_contain_text("crowded_0.jpg")
+    dialog.get_by_role("button", name="Close").click()
+    expect(dialog).to_be_hidden()
+    expect(page.get_by_role("checkbox", name="Miss")).not_to_be_checked()
+
+    page.get_by_role("button", name="crowded_1.jpg", exact=True).click()
+    expect(dialog.locator("figcaption")).to_contain_text("crowded_1.jpg")
     page.keyboard.press("Escape")
-    expect(enlarged).to_be_hidden()
+    expect(dialog).to_be_hidden()

@@ -54,6 +54,7 @@ OUTPUT_OPTIONS = {
     ("train", "--output"): OutputOption(
         "run/resolved-recipe.yaml --data dataset --overwrite", ("dataset", "run", "run/resolved-recipe.yaml"), RUN_FILES
     ),
+    ("report", "--output"): OutputOption("words.jsonl", ("words.jsonl", "photos/a.png")),
     ("evaluate", "--report"): OutputOption("dataset --results rows.jsonl", ("rows.jsonl", "dataset/_dataset.json")),
     ("export", "--output"): OutputOption(
         "model --int8 --data dataset --overwrite", ("dataset", "model/model.safetensors"), MODEL_FILES
@@ -64,7 +65,7 @@ OTHER_OPTIONS = {
     *("--model", "--recognizer", "--scale", "--uri-column", "--image-column", "--id-column", "--host", "--images"),
     *("--labels", "--split", "--category", "--fonts", "--backgrounds", "--words", "--recipe", "--set", "--data"),
     *("--val", "--register", "--results", "--address", "--env", "--working-dir", "--runtime-env"),
-    "--handwriting-fonts",
+    *("--handwriting-fonts", "--find"),
 }
 
 
@@ -130,6 +131,7 @@ def test_output_option_loses_no_file(east, command, flag, target_kind):
     [
         "detect photos -o photos/rows.jsonl --icdar out/results.zip --draw out --crops out",
         "evaluate dataset --results rows.jsonl --report report.html",
+        "report words.jsonl -o report.html",
         *(f"preview dataset --count 1 --set crop_size=64 -o preview.{suffix}" for suffix in ("jpg", "png", "webp")),
     ],
 )

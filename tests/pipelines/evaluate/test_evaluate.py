@@ -136,7 +136,7 @@ def test_report_draws_errors_and_makes_no_requests(run_evaluate, results_argumen
         assert [page.locator(f"g.{kind} polygon").count() for kind in ("hit", "miss", "alarm", "ignored")] == [1] * 4
         assert page.text_content("g.miss polygon") == f"Miss: {MARKUP}"
         assert page.locator("img").count() == 0
-        page.get_by_label("False alarm").uncheck()
+        page.get_by_role("checkbox", name="False alarm").uncheck()
         assert page.locator("g.alarm polygon").is_hidden()
     assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "new/report.html").as_uri()]
 

@@ -1,0 +1,1 @@
+"""`east report`: one HTML page that summarizes stored result rows and shows some of their pages."""
