@@ -1,19 +1,20 @@
 // The page's state and controls. Text from files and from the server reaches the document only as text nodes.
 
-import { detectPages, getModelInfo } from "./api.js";
+import { delayRequest, detectPages, fetchSearchablePdf, getModelInfo } from "./api.js";
+import { formatCount, formatError, formatWarning } from "./messages.js";
 import { PageImage, PageView } from "./page_view.js";
-import { filterRow, formatCount, formatJson } from "./rows.js";
 
 const MAX_SHOWN_OUTPUT_LENGTH = 50_000;
+const THRESHOLD_DEBOUNCE_MS = 250; // each press of an arrow key changes the slider
 
 const getElement = (id) => document.getElementById(id);
 const getThreshold = () => getElement("threshold").valueAsNumber;
 
-const pageView = new PageView(showError);
+const pageView = new PageView();
 let modelInfo = null;
 let file = null;
-let pageImages = []; // by row; undefined for an error row
-let result = null; // {options, rows, pageCount, seconds, isComplete}; the rows are not filtered by the slider
+let pageImages = []; // by page index; undefined for an error row
+let result = null; // {options, rows, pageCount, seconds, isComplete}, with the rows as the API returned them
 let abortController = null; // of the running request
 
 function openFile(selectedFile) {
@@ -21,112 +22,123 @@ function openFile(selectedFile) {
   for (const image of pageImages) image?.release();
   [file, pageImages, result] = [selectedFile, [], null];
   getElement("file-name").textContent = file.name;
-  getElement("page-select").replaceChildren();
-  runDetection();
+  runRequest("Processing…", detectFile);
 }
 
-// Words are requested at threshold 0, so that the slider only filters. Lines are built from the words above the
-// threshold, so lowering it below the requested value needs a new request.
-function getRequestOptions() {
-  const lines = getElement("lines").checked;
-  return { lines, threshold: lines ? getThreshold() : 0 };
+// Lines, reading order and text depend on which boxes pass the threshold, so each change of an option is a request.
+function updateResult(delayMs) {
+  if (!file) return;
+  runRequest("Processing…", async (signal) => {
+    await delayRequest(delayMs, signal);
+    await detectFile(signal);
+  });
 }
 
-// The first result of a file is shown page by page. An update replaces the result only once it is complete.
-async function runDetection() {
+// Calls the async `sendRequest` with an AbortSignal, in place of the running request, and shows its progress and error.
+async function runRequest(label, sendRequest) {
   abortController?.abort();
   const controller = (abortController = new AbortController());
-  const isUpdate = Boolean(result?.isComplete);
-  if (!isUpdate) result = null;
   getElement("error").hidden = true;
-  showProgress("Processing…");
+  showProgress(label);
   render();
   try {
-    modelInfo ??= await loadModelInfo();
-    const pending = { options: getRequestOptions(), rows: [], pageCount: 0, seconds: 0, isComplete: false };
-    const startTime = performance.now();
-    const options = { ...pending.options, previews: !isUpdate };
-    for await (const { row, pageCount } of detectPages(file, options, controller.signal)) {
-      if (isUpdate && row.page === null) throw new Error(row.error);
-      const image = row.preview && (await PageImage.fromPreview(row));
-      controller.signal.throwIfAborted();
-      delete row.preview;
-      if (image) pageImages[pending.rows.length] ??= image;
-      pending.rows.push(row);
-      Object.assign(pending, { pageCount, seconds: (performance.now() - startTime) / 1000 });
-      showProgress(`Page ${pending.rows.length} of ${pageCount}…`, pending.rows.length / pageCount);
-      if (isUpdate) continue;
-      result = pending;
-      if (pending.rows.length === 1) render();
-      else renderPageList();
-    }
-    const lastRow = pending.rows.at(-1);
-    if (lastRow.page === null) showError(new Error(lastRow.error));
-    result = Object.assign(pending, { isComplete: lastRow.page !== null });
+    await sendRequest(controller.signal);
   } catch (error) {
     if (controller !== abortController) return; // superseded by another request
     if (!controller.signal.aborted) showError(error);
-    if (isUpdate) restoreControls();
+    if (result) showOptions(result.options); // the controls describe the result that is still shown
   }
-  abortController = null;
+  if (controller === abortController) abortController = null;
   render();
+}
+
+// Shows the pages as they arrive. A previous result stays until the new one has as many pages.
+async function detectFile(signal) {
+  modelInfo ??= await loadModelInfo();
+  const options = { lines: getElement("lines").checked, threshold: getThreshold() };
+  const pending = { options, rows: [], pageCount: 0, seconds: 0, isComplete: false };
+  const startTime = performance.now();
+  for await (const { row, pageCount } of detectPages(file, { ...options, previews: !result?.isComplete }, signal)) {
+    if (row.page === null) throw new Error(formatError(row, modelInfo.limits));
+    const image = pageImages[row.page] ?? (row.preview && (await PageImage.fromPreview(row)));
+    signal.throwIfAborted();
+    delete row.preview;
+    pageImages[row.page] = image;
+    const rowCount = pending.rows.push(row);
+    const seconds = (performance.now() - startTime) / 1000;
+    Object.assign(pending, { pageCount, seconds, isComplete: rowCount === pageCount });
+    showProgress(`Page ${rowCount} of ${pageCount}…`, rowCount / pageCount);
+    if (result === pending) {
+      renderPageList();
+    } else if (rowCount >= (result?.rows.length ?? 0)) {
+      result = pending;
+      render();
+    }
+  }
 }
 
 async function loadModelInfo() {
   const info = await getModelInfo();
   getElement("model").textContent = `${info.name} model on ${info.engine}`;
-  Object.assign(getElement("threshold"), { value: info.options.threshold, disabled: false });
-  Object.assign(getElement("lines"), { checked: info.options.lines, disabled: false });
-  getElement("format").hidden = !info.recognizer;
+  showOptions(info.options);
+  getElement("threshold").disabled = getElement("lines").disabled = false;
   getElement("format").value = info.recognizer ? "text" : "json";
+  for (const id of ["format", "download-text", "download-pdf"]) getElement(id).hidden = !info.recognizer;
   getElement("output-title").hidden = Boolean(info.recognizer);
   return info;
 }
 
-// After a failed update, makes the controls describe the result that is still shown.
-function restoreControls() {
-  getElement("lines").checked = result.options.lines;
-  getElement("threshold").value = Math.max(getThreshold(), result.options.threshold);
+function showOptions({ lines, threshold }) {
+  getElement("lines").checked = lines;
+  getElement("threshold").value = threshold;
 }
 
-function getFilteredRows() {
-  return result?.rows.map((row) => filterRow(row, getThreshold())) ?? [];
-}
-
-function getOutput(rows, format = getElement("format").value) {
-  if (format === "json") return formatJson({ pages: rows });
-  return rows.map((row) => row.text ?? "").join("\n\n");
+function formatOutput(rows, format = getElement("format").value) {
+  if (format === "text") return rows.map((row) => row.text ?? "").join("\n\n");
+  const json = JSON.stringify({ pages: rows }, null, 2);
+  return json.replace(/\[\n\s+([-\d.e]+),\n\s+([-\d.e]+)\n\s+\]/g, "[$1, $2]"); // each point on one line
 }
 
 function render() {
   const isBusy = abortController !== null;
-  const rows = getFilteredRows();
   getElement("threshold-value").textContent = modelInfo ? getThreshold().toFixed(2) : "";
-  getElement("welcome").hidden = rows.length > 0;
-  getElement("page-view").hidden = rows.length === 0;
+  getElement("welcome").hidden = Boolean(result);
+  getElement("page-view").hidden = !result;
   getElement("progress-row").hidden = !isBusy;
   getElement("summary").hidden = isBusy;
-  if (file) getElement("summary").textContent = result ? formatSummary(rows) : "No result.";
-  getElement("copy").disabled = getElement("download").disabled = isBusy || !result;
+  if (file) getElement("summary").textContent = result ? formatSummary() : "No result.";
+  for (const button of getElement("output-section").querySelectorAll("button")) button.disabled = isBusy || !result;
   getElement("copy").textContent = "Copy";
-  getElement("output").textContent = "";
-  if (!result) return;
-  renderPageList();
-  const pageIndex = getElement("page-select").selectedIndex;
-  const row = rows[pageIndex];
-  pageView.showPage(file, row, pageImages[pageIndex]);
+  if (result) {
+    renderPageList();
+    renderPage(result.rows[getElement("page-select").selectedIndex]);
+  } else {
+    getElement("page-select").replaceChildren();
+    getElement("output").textContent = "";
+    getElement("output").dataset.placeholder = "The result appears here.";
+    for (const id of ["page-warning", "output-note"]) showMessage(id, "");
+  }
+}
+
+function renderPage(row) {
+  // While the slider is above the result's threshold, hiding the boxes below it previews the next result.
+  const minScore = getThreshold() > result.options.threshold ? getThreshold() : 0;
+  const detections = row.detections.filter(({ score }) => score >= minScore);
+  pageView.showPage(file, { ...row, detections }, pageImages[row.page]);
   getElement("page-caption").textContent = row.error ? "" : formatCaption(row);
-  const output = getOutput([row]);
+  showMessage("page-error", row.error && formatError(row, modelInfo.limits));
+  showMessage("page-warning", formatWarning(row));
+  const output = formatOutput([row]);
   const isTruncated = output.length > MAX_SHOWN_OUTPUT_LENGTH;
   getElement("output").textContent = isTruncated ? `${output.slice(0, MAX_SHOWN_OUTPUT_LENGTH)}\n…` : output;
-  getElement("output-note").hidden = !isTruncated && rows.length === 1;
+  getElement("output").dataset.placeholder = row.error ? "This page could not be read." : "No text on this page.";
+  showMessage("output-note", abortController ? "" : formatOutputNote(isTruncated));
 }
 
 function renderPageList() {
   const select = getElement("page-select");
-  select.length = Math.min(select.length, result.rows.length);
   for (const row of result.rows.slice(select.length)) {
-    const label = row.page === null ? "Remaining pages" : `Page ${row.page + 1} of ${result.pageCount}`;
+    const label = `Page ${row.page + 1} of ${result.pageCount}`;
     select.add(new Option(row.error ? `${label} (error)` : label));
   }
   getElement("pager").hidden = result.pageCount === 1;
@@ -144,17 +156,24 @@ function formatCaption(row) {
   return parts.filter(Boolean).join(" · ");
 }
 
-function formatSummary(rows) {
-  const pages = rows.filter((row) => row.page !== null);
-  const errorCount = pages.filter((row) => row.error).length;
+function formatSummary() {
+  const { rows, pageCount, seconds, isComplete } = result;
+  const errorCount = rows.filter((row) => row.error).length;
   const boxCount = rows.reduce((sum, row) => sum + row.detections.length, 0);
   return [
-    `${formatBoxCount(boxCount)} on ${formatCount(pages.length - errorCount, "page")} in ${result.seconds.toFixed(2)} s.`,
+    `${formatBoxCount(boxCount)} on ${formatCount(rows.length - errorCount, "page")} in ${seconds.toFixed(2)} s.`,
     errorCount && `${formatCount(errorCount, "page")} could not be read.`,
-    !result.isComplete && `Stopped after ${pages.length} of ${formatCount(result.pageCount, "page")}.`,
+    !isComplete && `Stopped after ${rows.length} of ${formatCount(pageCount, "page")}.`,
   ]
     .filter(Boolean)
     .join(" ");
+}
+
+function formatOutputNote(isTruncated) {
+  const { rows, pageCount, isComplete } = result;
+  if (isComplete) return isTruncated || pageCount > 1 ? "Shown in part. Copy and Download include the whole file." : "";
+  const note = `Copy and Download include only the ${formatCount(rows.length, "finished page")} of ${pageCount}.`;
+  return modelInfo.recognizer ? `${note} The PDF is made from all pages.` : note;
 }
 
 // Without `fraction`, the bar is indeterminate.
@@ -164,8 +183,13 @@ function showProgress(label, fraction) {
   else getElement("progress").value = fraction;
 }
 
+// An empty `message` hides the element.
+function showMessage(id, message) {
+  Object.assign(getElement(id), { textContent: message, hidden: !message });
+}
+
 function showError(error) {
-  Object.assign(getElement("error"), { textContent: error.message, hidden: false });
+  showMessage("error", error.message);
 }
 
 function stepPage(step) {
@@ -175,16 +199,31 @@ function stepPage(step) {
 
 // navigator.clipboard is missing on plain HTTP, which is how a private cluster is often reached.
 function copyOutput() {
-  const textArea = Object.assign(document.createElement("textarea"), { value: getOutput(getFilteredRows()) });
-  document.body.appendChild(textArea).select();
+  const textArea = Object.assign(document.createElement("textarea"), { value: formatOutput(result.rows) });
+  getElement("output-actions").appendChild(textArea).select(); // elsewhere, selecting it would scroll the page
   getElement("copy").textContent = document.execCommand("copy") ? "Copied" : "Blocked by the browser";
   textArea.remove();
   getElement("copy").focus();
 }
 
 function downloadJson() {
-  const href = URL.createObjectURL(new Blob([getOutput(getFilteredRows(), "json")], { type: "application/json" }));
-  Object.assign(document.createElement("a"), { href, download: `${file.name.replace(/\.\w+$/, "")}.json` }).click();
+  saveBlob(new Blob([formatOutput(result.rows, "json")], { type: "application/json" }), ".json");
+}
+
+// The same bytes as a request with Accept: text/plain, without recognizing the file again.
+function downloadText() {
+  saveBlob(new Blob([result.rows.map((row) => `${row.text ?? ""}\n`).join("\f")], { type: "text/plain" }), ".txt");
+}
+
+function downloadPdf() {
+  runRequest("Making the PDF…", async (signal) => {
+    saveBlob(await fetchSearchablePdf(file, result.options, signal), ".searchable.pdf");
+  });
+}
+
+function saveBlob(blob, suffix) {
+  const href = URL.createObjectURL(blob);
+  Object.assign(document.createElement("a"), { href, download: file.name.replace(/\.\w+$/, "") + suffix }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000); // some browsers read it asynchronously
 }
 
@@ -196,18 +235,17 @@ addListener("file", "change", ({ target }) => {
   target.value = ""; // so that the same file can be selected again
 });
 addListener("threshold", "input", render);
-addListener("threshold", "change", () => {
-  const needsRequest = abortController || (result && getThreshold() < result.options.threshold);
-  if (getElement("lines").checked && needsRequest) runDetection();
-});
-addListener("lines", "change", () => file && runDetection());
+addListener("threshold", "change", () => updateResult(THRESHOLD_DEBOUNCE_MS));
+addListener("lines", "change", () => updateResult(0));
 addListener("cancel", "click", () => abortController?.abort());
 addListener("page-select", "change", render);
 addListener("previous-page", "click", () => stepPage(-1));
 addListener("next-page", "click", () => stepPage(1));
 addListener("format", "change", render);
 addListener("copy", "click", copyOutput);
-addListener("download", "click", downloadJson);
+addListener("download-json", "click", downloadJson);
+addListener("download-text", "click", downloadText);
+addListener("download-pdf", "click", downloadPdf);
 document.addEventListener("paste", (event) => openFile(event.clipboardData.files[0]));
 document.addEventListener("dragover", (event) => {
   event.preventDefault();

@@ -1,22 +1,20 @@
 // Displays one page: its image, its boxes and the zoom controls.
 
-import { renderPage } from "./api.js";
+import { delayRequest, renderPage } from "./api.js";
 import { Viewport, ZOOM_STEP } from "./viewport.js";
 
 const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
+const RENDER_DELAYS_MS = [0, 1000, 4000]; // before each attempt to load the full resolution
 
 const getElement = (id) => document.getElementById(id);
 
 export class PageView {
   #viewport;
-  #onError;
   #file = null;
   #image = null; // the displayed PageImage
-  #renderController = null; // set once the displayed page's full resolution has been requested
+  #renderController = null; // set while the displayed page's full resolution is being loaded
 
-  /** `onError` is called with an Error if the full resolution cannot be loaded. */
-  constructor(onError) {
-    this.#onError = onError;
+  constructor() {
     const viewport = new Viewport(getElement("canvas"), getElement("page"), () => this.#handleViewChange());
     this.#viewport = viewport;
     getElement("zoom-in").addEventListener("click", () => viewport.zoomTo(viewport.scale * ZOOM_STEP));
@@ -31,10 +29,10 @@ export class PageView {
   /** Shows `row`, a page of `file`, over `image`, which is undefined for an error row. */
   showPage(file, row, image) {
     getElement("canvas").toggleAttribute("hidden", !image);
-    Object.assign(getElement("page-error"), { textContent: row.error, hidden: !row.error });
     getElement("boxes").replaceChildren(...row.detections.map(createPolygon));
     if (image === this.#image) return;
     this.#renderController?.abort();
+    getElement("image-error").hidden = true;
     const isNewFile = file !== this.#file;
     [this.#file, this.#image, this.#renderController] = [file, image, null];
     if (!image) return;
@@ -55,12 +53,21 @@ export class PageView {
 
   async #loadFullResolution(image) {
     const { signal } = (this.#renderController = new AbortController());
-    try {
-      await image.replaceWithFullResolution(await renderPage(this.#file, image.pageIndex, signal));
-      if (image === this.#image) getElement("page-image").setAttribute("href", image.url);
-    } catch (error) {
-      if (!signal.aborted) this.#onError(new Error(`Cannot load the full resolution: ${error.message}`));
+    for (const delayMs of RENDER_DELAYS_MS) {
+      try {
+        await delayRequest(delayMs, signal);
+        await image.replaceWithFullResolution(await renderPage(this.#file, image.pageIndex, signal));
+        if (image !== this.#image) return;
+        getElement("page-image").setAttribute("href", image.url);
+        getElement("image-error").hidden = true;
+        break;
+      } catch (error) {
+        if (signal.aborted) return;
+        const textContent = `Cannot load the full resolution. ${error.message}`;
+        Object.assign(getElement("image-error"), { textContent, hidden: false });
+      }
     }
+    this.#renderController = null; // after a failure, the next zoom or pan tries again
   }
 }
 
