@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from east_core.detection.crop_budget import CropBudget
 from east_core.detection.engines import EngineKind, create_engine
 from east_core.detection.engines.patch_classifier import create_patch_classifier
 from east_core.detection.inputs import DetectorInput, open_input
-from east_core.detection.layout import analyze_layout
+from east_core.detection.layout import analyze_layout, merge_into_lines
 from east_core.detection.multiscale import compute_scaled_size, detect_at_scales, detect_with_auto_scale
 from east_core.detection.options import Options
 from east_core.detection.page import Page
@@ -23,11 +24,13 @@ from east_core.detection.rows import Row, make_error_row
 from east_core.detection.single_scale import ScoredQuads, SingleScaleDetector
 from east_core.devices import DeviceRequest, select_device
 from east_core.errors import EastError, FileError, format_validation_error
-from east_core.geometry.quads import rotate_points
+from east_core.geometry.polygons import align_first_edge
 from east_core.imaging.decoding import Document
 from east_core.imaging.limits import Limits
 from east_core.installation import explain_missing_dependency
+from east_core.layout.page_text import assemble_text
 from east_core.model.directory import BUNDLED_MODELS, Model
+from east_core.recognition.page_reader import PageReader
 from east_core.recognition.protocol import Recognizer
 from east_core.recognition.runner import RecognitionRunner
 
@@ -70,7 +73,7 @@ class Detector:
         ):
             self.engine = create_engine(self.model, engine, threads, self.device)
         self._classify_patches = create_patch_classifier(self.model, self.engine)
-        self._recognition = None if recognizer is None else RecognitionRunner(recognizer, threads)
+        self._recognition = None if recognizer is None else RecognitionRunner(recognizer, threads, self.device)
         self._arguments: dict[str, Any] = {
             "model": model if model in BUNDLED_MODELS else self.model.path,  # other nodes have another package path
             "engine": engine,
@@ -90,7 +93,7 @@ class Detector:
             **options: Fields of `Options` that override the detector's for this call.
 
         Raises:
-            FileError: The file cannot be read or exceeds a limit.
+            FileError: The file cannot be read or exceeds a limit, or the recognizer fails on a single image.
         """
         call_options = _apply_option_overrides(self.options, options)
 
@@ -144,24 +147,22 @@ class Detector:
         """Decode and process one page of `document`. Threads may process pages of one document concurrently.
 
         Raises:
-            FileError: A single-image file cannot be decoded. In a PDF or TIFF, the error is set on the page instead.
+            FileError: A single-image file cannot be decoded or recognized. In a PDF or TIFF, `Page.error` is set.
         """
         options = options or self.options
         try:
             pixels, page_size = document.decode_at_full_resolution(page_index)
-            layout = analyze_layout(self._classify_patches, pixels, self._detect_boxes(pixels, options), options)
-            if self._recognition and (rotation := layout.get("rotation")):
-                # The network fits upright words more precisely, and a second pass costs little beside recognition.
-                boxes = self._detect_boxes_upright(pixels, rotation, options)
-                layout = analyze_layout(
-                    self._classify_patches, pixels, boxes, options.model_copy(update={"orientation": rotation})
-                )
+            # A line recognizer needs the words, also where the result has one box for each line.
+            reads_words = options.lines and self._recognition is not None and self._recognition.reads_lines
+            layout_options = options.model_copy(update={"lines": False}) if reads_words else options
+            layout = analyze_layout(self._classify_patches, pixels, self._detect_boxes(pixels, options), layout_options)
             height, width = pixels.shape[:2]
             page = Page(document, options, page_index, width, height, limits=self.limits, decoded=pixels, **layout)
-            if recognition := self._recognition:
-                crops = page.iter_crops(recognition.crop_height, recognition.crop_margin)
-                page.texts, page.text_scores = recognition.recognize_crops(crops, page.script)
-                page.text_source = "recognizer" if any(page.texts) else None
+            if self._recognition:
+                self._read_text(self._recognition, page, pixels)
+            if reads_words and layout:
+                texts, text_scores = _join_cell_texts(page)
+                page = replace(page, texts=texts, text_scores=text_scores, **merge_into_lines(layout, (width, height)))
             if page_size != (width, height):
                 quads = (page.quads * np.divide(page_size, (width, height))).round(2).astype(np.float32)
                 page = replace(page, width=page_size[0], height=page_size[1], quads=quads, decoded=None)
@@ -182,7 +183,8 @@ class Detector:
             ImageDraw.Draw(image).text((position, 32), "summer", "black", font_size=9)
         document = open_input(image, None, Limits())  # `self.limits` may exclude an image of this size
         options = self.options.model_copy(update={"scale": "auto", "merge": "voting", "crops": False})
-        self.detect_page(document, 0, options).row()
+        with suppress(FileError):  # an error of the recognizer belongs in the rows of real pages
+            self.detect_page(document, 0, options).row()
 
     def _detect_boxes(self, pixels: np.ndarray, options: Options) -> ScoredQuads:
         """Return the boxes of all requested scales that reach the score threshold, in page pixels."""
@@ -199,12 +201,26 @@ class Detector:
             boxes.scores.round(4) >= (config.threshold if options.threshold is None else options.threshold)
         )
 
-    def _detect_boxes_upright(self, pixels: np.ndarray, rotation: int, options: Options) -> ScoredQuads:
-        """Like `_detect_boxes`, but run the network on a copy with the clockwise `rotation`, in degrees, undone."""
-        upright_pixels = np.ascontiguousarray(np.rot90(pixels, rotation // 90))
-        quads, scores = self._detect_boxes(upright_pixels, options)
-        center, upright_center = np.divide(pixels.shape[1::-1], 2), np.divide(upright_pixels.shape[1::-1], 2)
-        return ScoredQuads(rotate_points(quads - upright_center, np.radians(rotation)) + center, scores)
+    def _read_text(self, runner: RecognitionRunner, page: Page, pixels: np.ndarray) -> None:
+        """Set the text fields of `page`, whose boxes are in the coordinates of `pixels`. Raises FileError."""
+        if not len(page.quads):
+            page.texts = []
+            return
+        quads = align_first_edge(page.quads, page.text_angles)
+        reader = PageReader(runner, pixels, quads, page.cells, page.script, CropBudget(self.limits).reserve)
+        text_layer = page.document.read_text_layer(page.number) if page.options.pdf_text else None
+        page.texts, page.text_scores, page.text_source, page.warning_code = reader.read_text(text_layer)
+
+
+def _join_cell_texts(page: Page) -> tuple[list[str], np.ndarray]:
+    """Return the text and the mean character score of each cell of a recognized page."""
+    word_texts, texts = np.array(page.texts, object), []
+    for words in np.split(np.arange(len(page.cells)), np.flatnonzero(np.diff(page.cells)) + 1):
+        quads, angles, cells = page.quads[words], page.text_angles[words], page.cells[words]
+        texts.append(assemble_text(word_texts[words].tolist(), quads, angles, cells, cells, cells, page.script))
+    lengths = np.array([len(text) for text in word_texts])
+    scores = np.bincount(page.cells, page.text_scores * lengths) / np.bincount(page.cells, lengths).clip(1)
+    return texts, scores.astype(np.float32)
 
 
 def _apply_option_overrides(options: Options, overrides: dict[str, Any]) -> Options:

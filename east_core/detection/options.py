@@ -54,6 +54,8 @@ class Options(Settings):
     """Return one box per line instead of one per word."""
     dpi: float | None = Field(None, ge=10, le=1200)
     """The resolution at which PDF pages are rendered. Default: that of the image for a scan, otherwise 200."""
+    pdf_text: bool = True
+    """With a recognizer, take a box's text from the PDF where the page shows that text, instead of recognizing it."""
     crops: bool = False
     """Add each box's rectified image to the results, as a PNG."""
     crop_height: int | None = Field(None, ge=4, le=512)

@@ -4,7 +4,6 @@ import base64
 import html
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 import cv2
 import numpy as np
@@ -21,6 +20,7 @@ from east_core.imaging.limits import Limits
 from east_core.layout.page_text import assemble_text
 from east_core.postprocessing.crops import add_margin, count_crop_pixels, iter_crops
 from east_core.postprocessing.masks import rasterize_quads
+from east_core.recognition.protocol import TextSource
 
 _MAX_NOTEBOOK_SIDE_PX = 1280
 _AREA_GRID_SIZE = 1024  # `text_area` samples the page on a grid of this many rows and columns
@@ -56,7 +56,7 @@ class Page:
     """The recognized text of each box, empty where none was read. None without a recognizer."""
     text_scores: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
     """(N,) float32 in 0..1: the recognizer's confidence in each of `texts`."""
-    text_source: Literal["recognizer", "pdf", "mixed"] | None = None
+    text_source: TextSource | None = None
     """Whether `texts` are from the recognizer, from the PDF's own text, or both. None on a page without text."""
     warning_code: WarningCode | None = None
     """Why `texts` are unreliable; otherwise None."""

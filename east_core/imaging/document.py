@@ -15,6 +15,19 @@ class ImageHeader(NamedTuple):
     orientation: int
 
 
+class TextLayer(NamedTuple):
+    """The visible characters that a page stores as text, without whitespace, in the order of the file."""
+
+    characters: np.ndarray
+    """(N,) str. A character that the file does not map to Unicode is U+FFFD."""
+    bounds: np.ndarray
+    """(N, 4) x0, y0, x1, y1 of each glyph, as fractions of the displayed page's width and height."""
+    words: np.ndarray
+    """(N,) ascending indices, which change at whitespace."""
+    fonts: np.ndarray
+    """(N,) indices that identify each character's font within the page."""
+
+
 class Document(ABC):
     """A sequence of pages that are decoded on demand, in any order and from any thread."""
 
@@ -36,6 +49,10 @@ class Document(ABC):
 
     def get_dpi(self, page_index: int) -> float | None:
         """Return the resolution of a PDF page's coordinates; None for other formats and before it is decoded."""
+        return None
+
+    def read_text_layer(self, page_index: int) -> TextLayer | None:
+        """Return the text that a PDF page shows; None if it shows none, and for other formats. Raises FileError."""
         return None
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from east_core.imaging.document import Document
+from east_core.imaging.document import Document, TextLayer
 from east_core.imaging.limits import Limits
 from east_core.imaging.pdf_renderer import PdfRenderer, RenderedPdfPage, RenderRequest
 from east_core.imaging.pdf_resolution import read_user_units
+from east_core.imaging.pdf_text import read_text_layer
 
 
 class PdfDocument(Document):
@@ -46,6 +47,10 @@ class PdfDocument(Document):
 
     def get_dpi(self, page_index: int) -> float | None:
         return self._page_dpis.get(page_index)
+
+    def read_text_layer(self, page_index: int) -> TextLayer | None:
+        with self._renderer.load_page(page_index) as page:
+            return read_text_layer(page)
 
     def _render_page(self, page_index: int, at_full_resolution: bool) -> RenderedPdfPage:
         user_unit = self._user_units.get(page_index, 1)

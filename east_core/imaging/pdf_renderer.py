@@ -54,25 +54,31 @@ class PdfRenderer:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._pdf: pdfium.PdfDocument | None = None
-        self._rendered_count = 0
+        self._load_count = 0
         with self._lock_document() as pdf:
             self.page_count = len(pdf)
 
     def render_page(self, request: RenderRequest) -> RenderedPdfPage:
         """Render one page. Raises FileError if it is corrupt or exceeds `request.limits`."""
+        with self.load_page(request.page_index) as page:
+            return _render_page(page, request)
+
+    @contextmanager
+    def load_page(self, page_index: int) -> Iterator[pdfium.PdfPage]:
+        """Hold the PDFium lock and yield a newly loaded page. Raises FileError if it is corrupt."""
         with _PDFIUM_LOCK:
-            if self._rendered_count >= max(_MIN_PAGES_PER_OPEN, self.page_count / _OPENS_PER_DOCUMENT):
+            if self._load_count >= max(_MIN_PAGES_PER_OPEN, self.page_count / _OPENS_PER_DOCUMENT):
                 self.close()
-            self._rendered_count += 1
-            with self._lock_document() as pdf, closing(pdf[request.page_index]) as page:
-                return _render_page(page, request)
+            self._load_count += 1
+            with self._lock_document() as pdf, closing(pdf[page_index]) as page:
+                yield page
 
     def close(self) -> None:
-        """Release PDFium's memory. A later `render_page` reopens the document."""
+        """Release PDFium's memory. A later `load_page` reopens the document."""
         with _PDFIUM_LOCK:
             if self._pdf is not None:
                 self._pdf.close()
-            self._pdf, self._rendered_count = None, 0
+            self._pdf, self._load_count = None, 0
 
     @contextmanager
     def _lock_document(self) -> Iterator[pdfium.PdfDocument]:
@@ -87,7 +93,7 @@ class PdfRenderer:
             self.close()
             if error.err_code in _ENCRYPTION_ERROR_CODES:
                 raise FileError(ErrorCode.ENCRYPTED, "the PDF needs a password: save a copy without one") from error
-            raise FileError(ErrorCode.CORRUPT, f"the PDF is corrupt or truncated: {error}") from error
+            raise FileError(ErrorCode.CORRUPT, "the PDF is corrupt or truncated") from error
 
 
 def _render_page(page: pdfium.PdfPage, request: RenderRequest) -> RenderedPdfPage:

@@ -13,8 +13,10 @@ from ctypes import POINTER, c_char_p, c_int, c_void_p
 import numpy as np
 
 from east_core.errors import EastError
+from east_core.recognition.protocol import TextSpan
 
 _SINGLE_LINE_MODE = 7  # `--psm 7`; it also reads single words more accurately than the word modes do
+_TSV_COLUMN_COUNT = 12
 _SIGNATURES = {  # function name: (result type, argument types)
     "TessBaseAPICreate": (c_void_p, []),
     "TessBaseAPIDelete": (None, [c_void_p]),
@@ -23,8 +25,7 @@ _SIGNATURES = {  # function name: (result type, argument types)
     "TessBaseAPISetVariable": (c_int, [c_void_p, c_char_p, c_char_p]),
     "TessBaseAPISetPageSegMode": (None, [c_void_p, c_int]),
     "TessBaseAPISetImage": (None, [c_void_p, c_char_p, c_int, c_int, c_int, c_int]),
-    "TessBaseAPIGetUTF8Text": (c_void_p, [c_void_p]),
-    "TessBaseAPIMeanTextConf": (c_int, [c_void_p]),
+    "TessBaseAPIGetTsvText": (c_void_p, [c_void_p, c_int]),
     "TessDeleteText": (None, [c_void_p]),
     "TessDeleteTextArray": (None, [POINTER(c_char_p)]),
 }
@@ -56,18 +57,25 @@ class TesseractSession:
         self._library.TessDeleteTextArray(names)
         return languages
 
-    def read_line(self, gray: np.ndarray) -> tuple[str, float]:
-        """Return the text of an (H, W) uint8 image and its mean word confidence in 0..1. Releases the GIL."""
+    def read_line(self, gray: np.ndarray) -> list[TextSpan]:
+        """Return the words of an (H, W) uint8 image in logical order, each followed by a space. Releases the GIL."""
         library, (height, width) = self._library, gray.shape
         library.TessBaseAPISetPageSegMode(self._handle, _SINGLE_LINE_MODE)
         library.TessBaseAPISetImage(self._handle, gray.tobytes(), width, height, 1, width)
         with _disable_openmp(library):
-            text_pointer = library.TessBaseAPIGetUTF8Text(self._handle)
+            text_pointer = library.TessBaseAPIGetTsvText(self._handle, 0)
         if not text_pointer:
-            return "", 0.0
-        text = " ".join(ctypes.string_at(text_pointer).decode().split())
+            return []
+        table = ctypes.string_at(text_pointer).decode()
         library.TessDeleteText(text_pointer)
-        return text, library.TessBaseAPIMeanTextConf(self._handle) / 100 if text else 0.0
+        spans = []
+        for row in table.split("\n")[:-1]:
+            *_, left, _, word_width, _, confidence, text = row.split("\t", _TSV_COLUMN_COUNT - 1)
+            if text.strip():  # the rows of the page, the block and the line have no text
+                right = int(left) + int(word_width)
+                spans.append(TextSpan(text, max(0, float(confidence)) / 100, int(left), right))
+                spans.append(TextSpan(" ", 1, right, right))
+        return spans
 
 
 @functools.cache

@@ -6,22 +6,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from east_core.devices import Device
 from east_core.errors import EastError
 from east_core.recognition.protocol import Recognizer
 
 
-def load_recognizer(name: str, threads: int | None = None) -> Recognizer:
+def load_recognizer(name: str, threads: int | None = None, device: Device = "cpu") -> Recognizer:
     """Return the recognizer that `name` specifies, with its models loaded.
 
     Args:
         name: "tesseract", "tesseract:LANGUAGE+LANGUAGE", "rapidocr", or "MODULE:FACTORY" for a function or class that
             takes no arguments and returns a `Recognizer`. MODULE is installed or in the working directory.
         threads: CPU threads that a bundled adapter may use for one page; by default all.
+        device: The detector's device. The RapidOCR adapter uses a GPU if ONNX Runtime has its CUDA provider.
 
     Raises:
         EastError: `name` is invalid, or the recognizer is not installed.
     """
-    if (recognizer := _load_bundled_adapter(name, threads)) is not None:
+    if (recognizer := _load_bundled_adapter(name, threads, device)) is not None:
         return recognizer
     with _allow_imports_from(Path.cwd()):
         try:
@@ -35,12 +37,12 @@ def load_recognizer(name: str, threads: int | None = None) -> Recognizer:
 
 def check_recognizer(name: str) -> None:
     """Raise `EastError` if `name` is invalid or not installed. A factory is not called: it may need a worker's GPU."""
-    if _load_bundled_adapter(name, threads=1) is None:
+    if _load_bundled_adapter(name, threads=1, device="cpu") is None:
         with _allow_imports_from(Path.cwd()):
             _import_factory(name)
 
 
-def _load_bundled_adapter(name: str, threads: int | None) -> Recognizer | None:
+def _load_bundled_adapter(name: str, threads: int | None, device: Device) -> Recognizer | None:
     """Return the adapter that `name` specifies, or None if it names no bundled one."""
     adapter_name, _, languages = name.partition(":")
     if adapter_name.lower() == "tesseract":
@@ -50,7 +52,7 @@ def _load_bundled_adapter(name: str, threads: int | None) -> Recognizer | None:
     if name.lower() == "rapidocr":
         from east_core.recognition.rapidocr import RapidOcrRecognizer
 
-        return RapidOcrRecognizer(threads)
+        return RapidOcrRecognizer(threads, device)
     return None
 
 

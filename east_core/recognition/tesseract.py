@@ -11,8 +11,7 @@ import numpy as np
 from east_core.concurrency import map_with_prefetch
 from east_core.errors import EastError
 from east_core.recognition.libtesseract import TesseractSession
-from east_core.recognition.protocol import Recognition
-from east_core.recognition.unsupported_script import keep_confident_texts
+from east_core.recognition.protocol import TextSpan
 
 Languages = tuple[str, ...]  # Tesseract's model names
 
@@ -43,9 +42,10 @@ class TesseractRecognizer:
         EastError: Tesseract or a requested language is not installed.
     """
 
-    crop_height = 48
+    crop_height = 32
     crop_margin = 0.1
     thread_safe = True
+    reads_lines = True
 
     def __init__(self, languages: str | None = None, threads: int | None = None) -> None:
         self._requested_languages = tuple(languages.split("+")) if languages else ()
@@ -56,18 +56,17 @@ class TesseractRecognizer:
             self._installed_languages = session.list_installed_languages()
         if missing := [language for language in default_languages if language not in self._installed_languages]:
             raise EastError(f"Tesseract has no language {missing[0]!r}; {_format_install_hint(missing[0])}")
+        # Requested languages apply to every page, and their scripts are unknown.
+        self.scripts = None if languages else {"latin", *filter(self._find_installed_languages, _SCRIPT_LANGUAGES)}
 
-    def __call__(self, crops: Sequence[np.ndarray], script: str | None) -> list[Recognition]:
-        script_languages = () if self._requested_languages else _SCRIPT_LANGUAGES.get(script, ())
-        installed = tuple(language for language in script_languages if language in self._installed_languages)
-        read_crop = partial(self._read_crop, self._requested_languages or installed + _ENGLISH)
-        recognitions = list(map_with_prefetch(read_crop, crops, self._threads))
-        if script_languages and not installed:
-            warning = f"Tesseract has no language for {script} text; {_format_install_hint(script_languages[0])}"
-            return keep_confident_texts(recognitions, warning)
-        return recognitions
+    def __call__(self, crops: Sequence[np.ndarray], script: str | None) -> list[list[TextSpan]]:
+        languages = self._requested_languages or self._find_installed_languages(script) + _ENGLISH
+        return list(map_with_prefetch(partial(self._read_crop, languages), crops, self._threads))
 
-    def _read_crop(self, languages: Languages, crop: np.ndarray) -> Recognition:
+    def _find_installed_languages(self, script: str | None) -> Languages:
+        return tuple(name for name in _SCRIPT_LANGUAGES.get(script, ()) if name in self._installed_languages)
+
+    def _read_crop(self, languages: Languages, crop: np.ndarray) -> list[TextSpan]:
         gray = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY)
         with self._acquire_session(languages) as session:
             return session.read_line(gray)
@@ -84,6 +83,12 @@ class TesseractRecognizer:
             yield session
         finally:
             idle_sessions.append(session)
+
+
+def format_script_hint(script: str) -> str:
+    """Return how a user gets a recognizer for `script`."""
+    language = _SCRIPT_LANGUAGES.get(script, _ENGLISH)[0]
+    return f"for --recognizer tesseract, {_format_install_hint(language)}"
 
 
 def _format_install_hint(language: str) -> str:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from east_core.evaluation.scoring import Evaluation
 
 
-@expand_configs(without=("dpi", "crops", "crop_height", "crop_margin"))
+@expand_configs(without=("dpi", "pdf_text", "crops", "crop_height", "crop_margin"))
 def command(
     uri: Annotated[str, typer.Argument(metavar="DATASET", help="The output of `east prepare` or `east synth`.")],
     options: Options,

@@ -47,7 +47,7 @@ class PageExecutor:
         # On a CPU, a single page is fastest on all cores and concurrent pages on one core each. An ONNX session has a
         # fixed thread count, so there is one detector for each case. The torch engine batches concurrent calls instead.
         thread_counts = {cpus} if config.engine == "torch" else {cpus, 1}
-        recognizer = load_recognizer(config.recognizer, cpus) if config.recognizer else None
+        recognizer = load_recognizer(config.recognizer, cpus, config.device) if config.recognizer else None
         if recognizer is not None and not getattr(recognizer, "thread_safe", False):
             thread_counts = {cpus}  # a detector serializes only its own calls to the recognizer
         self.detectors = [
