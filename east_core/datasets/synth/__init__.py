@@ -13,7 +13,9 @@ from east_core.datasets.synth.banners import render_banners
 from east_core.datasets.synth.canvas import Canvas
 from east_core.datasets.synth.degradation import Medium, clear_margin, degrade_image, find_erased_words
 from east_core.datasets.synth.pages import render_page, render_screen
+from east_core.datasets.synth.patterned_pages import render_patterned_page
 from east_core.datasets.synth.prose import render_handwriting, render_prose, render_vertical_text
+from east_core.datasets.synth.receipts import render_receipts
 from east_core.datasets.synth.signs import render_signs
 from east_core.datasets.synth.styles import StyleSampler
 from east_core.datasets.synth.tables import render_digit_tables
@@ -33,6 +35,8 @@ class Kind(StrEnum):
     VERTICAL = "vertical"
     TABLE = "table"
     BANNER = "banner"
+    RECEIPT = "receipt"
+    PATTERN = "pattern"
 
 
 LAYOUTS: dict[Kind, tuple[Callable[[Random, StyleSampler, int], Canvas], Medium]] = {
@@ -44,12 +48,14 @@ LAYOUTS: dict[Kind, tuple[Callable[[Random, StyleSampler, int], Canvas], Medium]
     Kind.VERTICAL: (render_vertical_text, Medium.SCREEN),
     Kind.TABLE: (render_digit_tables, Medium.PAPER),
     Kind.BANNER: (render_banners, Medium.WEB),
+    Kind.RECEIPT: (render_receipts, Medium.PAPER),
+    Kind.PATTERN: (render_patterned_page, Medium.PAPER),
 }
 DEFAULT_MIX = (
-    *(Kind.PAGE, Kind.SIGN, Kind.SCREEN, Kind.PAGE, Kind.SIGN),
+    *(Kind.PAGE, Kind.SIGN, Kind.SCREEN, Kind.PATTERN, Kind.RECEIPT),
     *(Kind.PROSE, Kind.BANNER, Kind.TABLE, Kind.PAGE, Kind.SIGN),
-    *(Kind.HANDWRITING, Kind.PAGE, Kind.SCREEN, Kind.SIGN, Kind.PROSE),
-    *(Kind.PAGE, Kind.BANNER, Kind.SIGN, Kind.PAGE, Kind.VERTICAL),
+    *(Kind.HANDWRITING, Kind.PAGE, Kind.PATTERN, Kind.SIGN, Kind.PROSE),
+    *(Kind.RECEIPT, Kind.BANNER, Kind.PATTERN, Kind.PAGE, Kind.VERTICAL),
 )
 
 

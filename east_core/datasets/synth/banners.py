@@ -2,8 +2,8 @@
 
 from random import Random
 
+from east_core.datasets.synth.backgrounds import sample_background
 from east_core.datasets.synth.canvas import Canvas, sample_color, sample_text_color
-from east_core.datasets.synth.distractors import sample_background
 from east_core.datasets.synth.styles import StyleSampler
 from east_core.datasets.synth.text_rendering import render_text
 

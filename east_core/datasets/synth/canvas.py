@@ -53,6 +53,12 @@ def sample_color(rng: Random) -> Color:
     return tuple(round(gray + saturation * (rng.uniform(0, 255) - gray)) for _ in range(3))
 
 
+def sample_paper_color(rng: Random) -> Color:
+    """Return a white, gray or yellowed RGB color."""
+    gray = rng.randint(220, 255)
+    return gray, gray - rng.randint(0, 8), gray - rng.choice([0, 4, 30])
+
+
 def sample_text_color(rng: Random, background: Color, color_probability: float = 0.4) -> Color:
     """Return an RGB color that contrasts with `background`: any hue with `color_probability`, else black or white."""
     if rng.random() < color_probability:

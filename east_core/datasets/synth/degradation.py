@@ -35,8 +35,8 @@ def degrade_image(
     if medium == Medium.PAPER:
         pixels = add_scanner_dirt(rng, pixels) if rng.random() < 0.45 else pixels
         pixels = add_watermark(rng, styles, pixels) if rng.random() < 0.12 else pixels
-        pixels = add_show_through(rng, pixels) if rng.random() < 0.1 else pixels
-    if medium == Medium.PAPER and rng.random() < 1 / 3:
+        pixels = add_show_through(rng, styles, pixels) if rng.random() < 0.12 else pixels
+    if medium == Medium.PAPER and rng.random() < 0.38:
         pixels = _simulate_photocopy(rng, pixels)
     elif rng.random() < {Medium.PAPER: 0.5, Medium.PHOTO: 0.75}.get(medium, 0.25):
         pixels = _simulate_camera(rng, pixels)
@@ -85,11 +85,12 @@ def find_erased_words(clean: np.ndarray, degraded: np.ndarray, quads: np.ndarray
 
 
 def _simulate_photocopy(rng: Random, pixels: np.ndarray) -> np.ndarray:
-    """Convert to high-contrast gray, with ragged strokes and toner specks."""
+    """Convert to high-contrast gray or to black and white, with ragged strokes and toner specks."""
     height, width = pixels.shape[:2]
     gray = cv2.GaussianBlur(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (0, 0), rng.uniform(0.3, 0.7))
     noisy = gray + generate_noise(rng, width, height, 1.7)[..., 0] * rng.uniform(3, 18)
-    copy = ((noisy - rng.uniform(155, 195)) * rng.uniform(2, 8) + 128).clip(0, 255).astype(np.uint8)
+    gain = rng.choice([rng.uniform(2, 8), 255])
+    copy = ((noisy - rng.uniform(155, 195)) * gain + 128).clip(0, 255).astype(np.uint8)
     for _ in range(int(rng.expovariate(1 / 80))):
         center = (rng.randrange(width), rng.randrange(height))
         cv2.circle(copy, center, rng.choice([0, 0, 1]), (rng.randint(0, 150),), cv2.FILLED)

@@ -18,6 +18,7 @@ FONT_SUFFIXES = (".ttf", ".otf", ".ttc")
 BUNDLED_FONT_PATTERNS = ("DejaVuS*.ttf", "STIXGeneral*.ttf", "cmr10.ttf", "cmss10.ttf", "cmtt10.ttf", "cmb10.ttf")
 MAX_CACHED_FONTS = 1024
 ZAPF_DINGBATS_GLYPH_NAME = re.compile(r"a\d+")
+NASTALIQ_FAMILY_NAME = re.compile("nasta.?l(i|ee)q", re.IGNORECASE)
 PRIVATE_USE_AREA = range(0xE000, 0xF900)
 # Icons are rendered as background, so only those that contain no letter or digit qualify.
 UNICODE_ICONS = "☀☁☂★☆☎☑☒☕☺♠♣♥♦♪♫⚑⚙⚠✂✈✉✎✔❄❤➔➤"
@@ -52,6 +53,17 @@ class LoadedFont:
         private = [chr(code) for code in sorted(self.face.unicodes) if code in PRIVATE_USE_AREA]
         named_icons = [character for character in private if ICON_GLYPH_NAME.match(self._get_glyph_name(character))]
         return "".join(filter(self.has_glyph, [*named_icons, *UNICODE_ICONS]))
+
+    @cached_property
+    def is_monospaced(self) -> bool:
+        """Whether letters, digits and the decimal point have the same advance."""
+        glyphs = [self._font.get_nominal_glyph(ord(character)) for character in "iW0."]
+        return all(glyphs) and len(set(map(self._font.get_glyph_h_advance, glyphs))) == 1
+
+    @cached_property
+    def is_nastaliq(self) -> bool:
+        """Whether this is a Nastaliq font, in which each word descends from the right to the baseline."""
+        return bool(NASTALIQ_FAMILY_NAME.search(self.face.get_name(hb.OTNameIdPredefined.FONT_FAMILY) or ""))
 
     def _has_glyph(self, character: str) -> bool:
         """Return whether `character` has a real glyph.

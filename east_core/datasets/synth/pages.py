@@ -9,9 +9,13 @@ import numpy as np
 from PIL import Image
 
 from east_core.datasets.synth.canvas import Canvas, Color, sample_color, sample_text_color
-from east_core.datasets.synth.distractors import draw_icon, render_figure
+from east_core.datasets.synth.distractors import draw_icon, render_code, render_figure
+from east_core.datasets.synth.rasterization import WordRasterizer
 from east_core.datasets.synth.styles import StyleSampler, TextStyle
-from east_core.datasets.synth.text_rendering import render_text
+from east_core.datasets.synth.text_rendering import render_text, render_token
+from east_core.datasets.synth.tokens import generate_amount
+
+RULE_UNITS = ("=", "=", "=", "-", "-", "-", "*", "*", "*", "_", ".", "~", "#", "+", "- ", "* ", "= ", ". ", "-=", "*-")
 
 BlockWeights = dict[Callable[["ColumnLayout"], None], float]
 
@@ -31,12 +35,12 @@ class ColumnLayout:
     width: float
     bottom: float
 
-    def fill_with_blocks(self, weights: BlockWeights) -> None:
+    def fill_with_blocks(self, weights: BlockWeights, max_gap_em: float = 1.5) -> None:
         """Call `add_` methods, sampled by `weights`, until the column is full."""
         while self.width > 3 * self.style.size and self.bottom - self.y > 2 * self.style.size:
             [add_block] = self.rng.choices(list(weights), list(weights.values()))
             add_block(self)
-            self.y += self.style.size * self.rng.uniform(0.3, 1.5)
+            self.y += self.style.size * max_gap_em * self.rng.uniform(0.2, 1)
 
     def add_heading(self) -> None:
         style = self.styles.sample_style(self.style.size * self.rng.triangular(1.1, 4.5, 1.3), is_display=True)
@@ -46,6 +50,53 @@ class ColumnLayout:
     def add_paragraph(self) -> None:
         align = int(self.style.system.is_right_to_left)
         self.y += self._draw_text(self.style, 0, self.width, max_lines=self.rng.randint(1, 9), align=align)
+
+    def add_drop_cap(self) -> None:
+        """Add a paragraph whose first letter spans several lines. That letter is a word of its own."""
+        style, line_count = self.style, self.rng.randint(2, 5)
+        letter = self.rng.choice(style.words)[0].upper()
+        cap_size = round(style.size * (1 + (line_count - 1) * style.line_height_em / 0.7))
+        cap = render_token(self.rng, TextStyle(style.font, cap_size), letter, self.width / 3, self.bottom - self.y)
+        if cap.texts and letter.isupper():
+            blank_height = round(0.35 * (cap_size - style.size))  # above the letter, more than above the first line
+            self.y += max(0, blank_height - self.y)
+            self.canvas.draw_text(cap, self.x, self.y - blank_height, self.color)
+            self._draw_text(style, cap.width + self.rng.uniform(0, 0.2) * style.size, self.width, line_count)
+            self.y += line_count * style.size * style.line_height_em
+        self.add_paragraph()
+
+    def add_priced_items(self) -> None:
+        """Add rows with an optional quantity, a name, and a right-aligned amount."""
+        style, row_height = self.style, self._sample_row_height(1.2, 1.7)
+        name_left = self.rng.choice([0, 1.3, 1.3, 3]) * style.size
+        for _ in range(self._sample_row_count(7, row_height)):
+            max_height = self.bottom - self.y
+            amount = render_token(self.rng, style, generate_amount(self.rng), self.width / 2, max_height)
+            self.canvas.draw_text(amount, self.x + self.width - amount.width, self.y, self.color)
+            quantity = render_token(self.rng, style, self.rng.choice("111234567789"), 0.8 * name_left, max_height)
+            self.canvas.draw_text(quantity, self.x, self.y, self.color)
+            self._draw_text(style, name_left, self.width - amount.width - style.size, max_words=self.rng.randint(1, 5))
+            self.y += row_height
+
+    def add_character_rule(self) -> None:
+        """Add a rule of repeated characters, which is background, sometimes with a title in its middle."""
+        style, unit = self.style, self.rng.choice(RULE_UNITS)
+        title = render_text(self.rng, style, self.width / 3, self.bottom - self.y, max_words=self.rng.choice([0, 0, 1]))
+        width = (self.width - title.width) / 2 - style.size / 2 if title.texts else self.width
+        text = unit * max(4, round(width / style.size / len(unit) * self.rng.choice([4, 4, self.rng.uniform(0.5, 2)])))
+        if style.font.can_render(unit.strip()):
+            bitmap = WordRasterizer(style).rasterize(self.rng, text)
+            mask, top = bitmap.mask[:, : int(width)], self.y + 1.05 * style.size + bitmap.top
+            if title.texts:
+                self.canvas.paint_mask(mask, self.x + width - mask.shape[1], top, self.color)
+                self.canvas.draw_text(title, self.x + (self.width - title.width) / 2, self.y, self.color)
+            self.canvas.paint_mask(mask, self.x + self.width - width, top, self.color)
+        self.y += max(title.height, 1.15 * style.size)
+
+    def add_code(self) -> None:
+        mask = render_code(self.rng, int(self.width), int(self.bottom - self.y))
+        self.canvas.paint_mask(mask, self.x + self.rng.random() * (self.width - mask.shape[1]), self.y, self.color)
+        self.y += len(mask)
 
     def add_long_tokens(self) -> None:
         """Add URLs, hashes and similar tokens, at a size at which most fit the column."""
@@ -140,6 +191,10 @@ class ColumnLayout:
 PAGE_BLOCKS: BlockWeights = {
     ColumnLayout.add_heading: 2,
     ColumnLayout.add_paragraph: 4,
+    ColumnLayout.add_drop_cap: 0.7,
+    ColumnLayout.add_priced_items: 0.7,
+    ColumnLayout.add_character_rule: 0.7,
+    ColumnLayout.add_code: 0.7,
     ColumnLayout.add_long_tokens: 2,
     ColumnLayout.add_bullet_list: 1,
     ColumnLayout.add_form_fields: 2,

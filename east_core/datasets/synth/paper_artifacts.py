@@ -37,10 +37,14 @@ def add_watermark(rng: Random, styles: StyleSampler, pixels: np.ndarray) -> np.n
     return _darken(pixels, opacity * rng.uniform(0.08, 0.3), rng.choice([(1, 1, 1), (0, 1, 1)]))
 
 
-def add_show_through(rng: Random, pixels: np.ndarray) -> np.ndarray:
-    """Overlay a faint, blurred mirror image, like print on the back of a thin sheet."""
-    back = cv2.GaussianBlur(255 - cv2.flip(pixels, 1), (0, 0), rng.uniform(1.2, 2.5))
-    return cv2.addWeighted(pixels, 1, np.roll(back, rng.randint(5, 30), axis=0), -rng.uniform(0.08, 0.25), 0)
+def add_show_through(rng: Random, styles: StyleSampler, pixels: np.ndarray) -> np.ndarray:
+    """Overlay other text, mirrored, faint and blurred, like print on the back of a thin sheet."""
+    size, style = len(pixels), styles.sample_style(12 * 4 ** rng.random())
+    block = render_text(rng, style, size * rng.uniform(0.6, 1), size, max_lines=size // style.size)
+    back = np.zeros((size, size), np.float32)
+    back[: block.height, : block.width] = block.mask / 255
+    back = cv2.GaussianBlur(cv2.flip(back, 1), (0, 0), style.size * rng.uniform(0.02, 0.09))
+    return _darken(pixels, back * rng.uniform(0.06, 0.4), rng.choice([(1, 1, 1), (0.7, 0.85, 1)]))
 
 
 def _darken(pixels: np.ndarray, opacity: np.ndarray, absorption: tuple[int, int, int]) -> np.ndarray:

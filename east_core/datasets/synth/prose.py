@@ -6,8 +6,8 @@ from random import Random
 import numpy as np
 from PIL import Image
 
-from east_core.datasets.synth.canvas import Canvas, Color, sample_color, sample_text_color
-from east_core.datasets.synth.distractors import sample_background
+from east_core.datasets.synth.backgrounds import sample_background
+from east_core.datasets.synth.canvas import Canvas, Color, sample_color, sample_paper_color, sample_text_color
 from east_core.datasets.synth.rasterization import WordRasterizer
 from east_core.datasets.synth.styles import StyleSampler, TextStyle
 from east_core.datasets.synth.text_rendering import MARGIN_Y_EM, TextBlock, render_text
@@ -17,7 +17,7 @@ PAGE_MARGIN_PX = 8
 
 def render_prose(rng: Random, styles: StyleSampler, size: int) -> Canvas:
     """Render a `size` x `size` page that is filled with one to three columns of printed text."""
-    paper, style = _sample_paper_color(rng), styles.sample_style(11 * 3.2 ** rng.random())
+    paper, style = sample_paper_color(rng), styles.sample_style(11 * 3.2 ** rng.random())
     return _render_columns(rng, style, size, paper, sample_text_color(rng, paper, 0.05), is_ruled=rng.random() < 0.05)
 
 
@@ -25,13 +25,13 @@ def render_handwriting(rng: Random, styles: StyleSampler, size: int) -> Canvas:
     """Render a `size` x `size` page that is filled with handwriting in blue or black, often on ruled paper."""
     style = styles.sample_handwriting_style(rng.uniform(20, 52))
     color = (rng.randint(0, 50), rng.randint(0, 60), rng.randint(40, 170))
-    return _render_columns(rng, style, size, _sample_paper_color(rng), color, is_ruled=rng.random() < 0.6)
+    return _render_columns(rng, style, size, sample_paper_color(rng), color, is_ruled=rng.random() < 0.6)
 
 
 def render_vertical_text(rng: Random, styles: StyleSampler, size: int) -> Canvas:
     """Render columns of upright CJK glyphs, on paper or on signboards, with one box for each run of glyphs."""
     is_scene = rng.random() < 0.3
-    background = sample_color(rng) if is_scene else _sample_paper_color(rng)
+    background = sample_color(rng) if is_scene else sample_paper_color(rng)
     canvas = Canvas(
         sample_background(rng, styles.assets, size, size) if is_scene else Image.new("RGB", (size, size), background)
     )
@@ -54,11 +54,6 @@ def render_vertical_text(rng: Random, styles: StyleSampler, size: int) -> Canvas
                 canvas.draw_text(TextBlock(mask, np.array([[0, 0, width, height]]), [text]), left, top, color)
             top += height + round(em * rng.uniform(0.8, 4))
     return canvas
-
-
-def _sample_paper_color(rng: Random) -> Color:
-    gray = rng.randint(220, 255)
-    return gray, gray - rng.randint(0, 8), gray - rng.choice([0, 4, 30])
 
 
 def _render_columns(rng: Random, style: TextStyle, size: int, paper: Color, color: Color, is_ruled: bool) -> Canvas:

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from east_core.datasets.synth.backgrounds import sample_background
 from east_core.datasets.synth.canvas import Canvas, Color, sample_color, sample_text_color
-from east_core.datasets.synth.distractors import sample_background
 from east_core.datasets.synth.styles import StyleSampler
 from east_core.datasets.synth.text_rendering import TextBlock, render_text
 from east_core.geometry.quads import bounds_to_quads

@@ -9,9 +9,10 @@ from random import Random
 from east_core.datasets.synth.assets import Assets, Vocabulary
 from east_core.datasets.synth.fonts import Font
 from east_core.datasets.synth.tokens import add_punctuation, generate_long_token, generate_number
-from east_core.datasets.synth.writing_systems import WRITING_SYSTEMS, WritingSystem
+from east_core.datasets.synth.writing_systems import NASTALIQ, WRITING_SYSTEMS, WritingSystem
 
 MAX_TOKEN_ATTEMPTS = 5
+NASTALIQ_PROBABILITY = 0.3  # of Arabic styles: few fonts have it, but most Urdu is printed in it
 CASE_TRANSFORMS: list[Callable[[str], str]] = [str, str.capitalize, str.upper]
 CJK_PUNCTUATION = "，。、"  # noqa: RUF001
 
@@ -59,6 +60,8 @@ class TextStyle:
     """The resolution of `TextEffect.DOT_MATRIX`."""
     number_probability: float = 0.08
     long_token_probability: float = 0.015
+    isolated_character_probability: float = 0.03
+    """For each position between two tokens of a line."""
 
     def sample_token(self, rng: Random, max_length_em: float) -> str | None:
         """Return a random token that the font can render, or None if several attempts fail.
@@ -128,6 +131,18 @@ class StyleSampler:
         vocabulary = self.vocabulary if self.vocabulary.handwriting_fonts else self._latin_vocabulary
         return self._make_handwritten(self._sample_printed_style(vocabulary, size, False), vocabulary)
 
+    def sample_monospaced_style(self, size: float) -> TextStyle:
+        """Return the style of a receipt printer or a typewriter: Latin, and monospaced if there is such a font."""
+        rng, vocabulary = self.rng, self._latin_vocabulary
+        fonts = [font for font in vocabulary.fonts if font.load().is_monospaced] or vocabulary.fonts
+        style = self._sample_printed_style(vocabulary._replace(fonts=fonts), size, is_display=True)
+        return replace(
+            style,
+            word_spacing=rng.uniform(1.15, 1.5),  # with the side bearings of the glyphs around a space
+            letter_spacing_em=rng.choice([0, 0, 0.08]),
+            isolated_character_probability=0.12,
+        )
+
     def sample_digit_font(self, preferred: Font) -> Font:
         """Return `preferred` if it has digits, otherwise a Latin font if there is one."""
         return preferred if preferred.can_render(string.digits) else self.rng.choice(self._latin_vocabulary.fonts)
@@ -141,17 +156,23 @@ class StyleSampler:
             effect = TextEffect.NONE
         min_stretch = 1 if effect == TextEffect.DOT_MATRIX else 0.65 if size > 16 else 0.85
         has_letter_spacing = not system.is_complex and rng.random() < (0.15 if is_display else 0.015)
+        font, word_spacing = rng.choice(vocabulary.fonts), rng.triangular(0.9, 2.2, 1.0)
+        if vocabulary.script == "arabic" and rng.random() < NASTALIQ_PROBABILITY:
+            font = rng.choice([font for font in vocabulary.fonts if font.load().is_nastaliq] or [font])
+        if font.load().is_nastaliq:
+            system, word_spacing = NASTALIQ, 0.75 * word_spacing
+        extra_line_height_em = 0.35 + system.extra_ascent_em if system.is_complex else 0 if is_latin else 0.1
         return TextStyle(
-            font=rng.choice(vocabulary.fonts),
+            font=font,
             size=size,
             words=vocabulary.words,
             system=system,
             transform_case=rng.choices(CASE_TRANSFORMS, (1, 2, 3) if is_display else (5, 1, 1))[0],
             stretch=rng.choice([1, rng.uniform(min_stretch, 1.15)]),
             slant=rng.uniform(-0.1, 0.3) if rng.random() < 0.04 else 0,
-            word_spacing=rng.triangular(0.9, 2.2, 1.0),
+            word_spacing=word_spacing,
             letter_spacing_em=rng.uniform(0.3, 1) ** 3 if has_letter_spacing else 0,
-            line_height_em=rng.triangular(1.1, 2.0, 1.15) + (0.35 if system.is_complex else 0 if is_latin else 0.1),
+            line_height_em=rng.triangular(1.1, 2.0, 1.15) + extra_line_height_em,
             effect=effect,
             dots_per_em=dots_per_em,
         )

@@ -8,11 +8,12 @@ import numpy as np
 from east_core.datasets.synth.noise import generate_noise
 from east_core.datasets.synth.rasterization import WordBitmap, WordRasterizer
 from east_core.datasets.synth.styles import TextEffect, TextStyle
+from east_core.datasets.synth.tokens import ISOLATED_CHARACTERS
 
 # A box extends this far beyond the ink, as in the training data of the bundled models.
 MARGIN_X_EM, MARGIN_Y_EM = 0.08, 0.11
 MAX_FAILURES_PER_LINE = 3
-MIN_INK_HEIGHT_PX = 3
+MIN_INK_SIZE_PX = 3
 
 
 class TextBlock(NamedTuple):
@@ -66,7 +67,7 @@ class _LineBuilder:
         box_bottom = max(top + len(bitmap.mask), baseline) + self.margin_y
         word = _PlacedWord(text, bitmap, left, top, box_top, box_bottom)
         fits = word.right <= self.max_right and box_top >= 0 and box_bottom <= self.height
-        return word if fits and len(bitmap.mask) >= MIN_INK_HEIGHT_PX else None
+        return word if fits and max(bitmap.mask.shape) >= MIN_INK_SIZE_PX else None
 
     def fill_line(self, baseline: int, max_words: int) -> list[_PlacedWord]:
         """Return random tokens placed from the left, until `max_words` are placed or several do not fit."""
@@ -75,7 +76,10 @@ class _LineBuilder:
         max_space_factor = 1.8 if self.style.effect == TextEffect.HANDWRITTEN else 1.15
         while failure_count < MAX_FAILURES_PER_LINE and len(words) < max_words:
             text = self.style.sample_token(self.rng, (self.max_right - left) / self.style.size)
-            if text and (word := self.place_word(text, left, baseline)):
+            is_after_word = bool(words) and len(words[-1].text) > 1
+            if is_after_word and self.rng.random() < self.style.isolated_character_probability:
+                text = self.rng.choice(ISOLATED_CHARACTERS)
+            if text and self.style.font.can_render(text) and (word := self.place_word(text, left, baseline)):
                 words.append(word)
                 space = round(self.space * self.rng.uniform(0.92, max_space_factor))
                 left = word.right + max(2 * self.margin_x + 1, space)
@@ -84,7 +88,7 @@ class _LineBuilder:
         return words
 
     def get_baseline(self, line_index: int) -> int:
-        ascent_em = 1.3 if self.style.system.is_complex else 1.05
+        ascent_em = 1.3 + self.style.system.extra_ascent_em if self.style.system.is_complex else 1.05
         return round(self.style.size * (ascent_em + line_index * self.style.line_height_em))
 
     def compose_block(self, lines: list[list[_PlacedWord]]) -> TextBlock:

@@ -5,6 +5,8 @@ from random import Random
 
 from east_core.datasets.synth.writing_systems import generate_pseudoword
 
+ISOLATED_CHARACTERS = "-----–—&+=/@x1234567777890"  # noqa: RUF001
+
 
 def add_punctuation(rng: Random, text: str) -> str:
     """Return `text`, with punctuation attached in about 13% of calls."""
@@ -29,6 +31,13 @@ def generate_number(rng: Random) -> str:
         prefix + _generate_string(rng, string.digits, 2, 7),
     )
     return rng.choice(candidates)
+
+
+def generate_amount(rng: Random) -> str:
+    """Return a price or a total, with a decimal point or a decimal comma."""
+    template = rng.choices(["{:.2f}", "{:,.2f}", "-{:.2f}", "{:.2f}-", "${:.2f}", "{:.3f}"], (10, 3, 1, 1, 2, 1))[0]
+    text = template.format(10 ** rng.triangular(-1, 5, 1))
+    return text.translate(str.maketrans(".,", ",.")) if rng.random() < 0.3 else text
 
 
 def generate_long_token(rng: Random) -> str:

@@ -22,6 +22,8 @@ class WritingSystem(NamedTuple):
     is_right_to_left: bool = False
     has_spaces: bool = True
     """If False, one box covers a run of several words."""
+    extra_ascent_em: float = 0
+    """How much higher words reach than those of other complex scripts."""
 
 
 WRITING_SYSTEMS = {
@@ -52,6 +54,7 @@ WRITING_SYSTEMS = {
     ),
     OTHER_SCRIPT: WritingSystem(10, "", "", is_complex=True),
 }
+NASTALIQ = WRITING_SYSTEMS["arabic"]._replace(extra_ascent_em=0.7)
 ACCENTED_LATIN = WRITING_SYSTEMS["latin"]._replace(
     consonants=WRITING_SYSTEMS["latin"].consonants + "çñß", vowels=WRITING_SYSTEMS["latin"].vowels + "áàäéèíóöüå"
 )
