@@ -17,10 +17,10 @@ from east_core.detection.engines import EngineKind, create_engine
 from east_core.detection.engines.patch_classifier import create_patch_classifier
 from east_core.detection.inputs import DetectorInput, open_input
 from east_core.detection.layout import analyze_layout, merge_into_lines
-from east_core.detection.multiscale import compute_scaled_size, detect_at_scales, detect_with_auto_scale
 from east_core.detection.options import Options
 from east_core.detection.page import Page
 from east_core.detection.rows import Row, make_error_row
+from east_core.detection.scales.levels import AutoScaleDetector, compute_scaled_size, detect_at_scales
 from east_core.detection.single_scale import ScoredQuads, SingleScaleDetector
 from east_core.devices import DeviceRequest, select_device
 from east_core.errors import EastError, FileError, format_validation_error
@@ -30,6 +30,7 @@ from east_core.imaging.limits import Limits
 from east_core.installation import explain_missing_dependency
 from east_core.layout.page_text import assemble_text
 from east_core.model.directory import BUNDLED_MODELS, Model
+from east_core.postprocessing.overlap_removal import remove_overlaps
 from east_core.recognition.page_reader import PageReader
 from east_core.recognition.protocol import Recognizer
 from east_core.recognition.runner import RecognitionRunner
@@ -192,11 +193,13 @@ class Detector:
         detector = SingleScaleDetector(self.engine, options.cell_threshold or config.cell_threshold, options.merge)
         if options.scale == "auto":
             # Choose scales with the model's threshold, so that `options.threshold` only filters a fixed set of boxes.
-            boxes = detect_with_auto_scale(detector, pixels, config.threshold, self.limits.allows)
+            boxes = AutoScaleDetector(detector, config.threshold, self.limits.allows).detect_boxes(pixels)
         else:
             scaled_size = compute_scaled_size(pixels, max(options.scale))
             self.limits.check_scaled_pixels((pixels.shape[1], pixels.shape[0]), scaled_size)
             boxes = detect_at_scales(detector, pixels, options.scale)
+        if options.merge == "voting":
+            boxes = ScoredQuads(*remove_overlaps(*boxes, config.threshold))
         return boxes.take(
             boxes.scores.round(4) >= (config.threshold if options.threshold is None else options.threshold)
         )

@@ -1,7 +1,4 @@
-"""Detection in selected regions of an image. The regions are packed into a mosaic, which takes one network call.
-
-A region is a row (x0, y0, x1, y1) of integer pixel coordinates.
-"""
+"""Detection in selected regions of an image. The regions are packed into a mosaic, which takes one network call."""
 
 import math
 import statistics
@@ -9,33 +6,16 @@ import statistics
 import cv2
 import numpy as np
 
+from east_core.detection.scales.regions import GRID_PX
 from east_core.detection.single_scale import ScoredQuads, SingleScaleDetector
 from east_core.geometry.jit import kernel
 from east_core.geometry.polygons import compute_extent, compute_quad_center
 
-GRID_PX = 16
-"""Regions are aligned to this grid, which at twice the resolution is the network's largest stride."""
-
-_MAX_REGION_FRACTION = 0.6  # of the image area; above it, the whole image costs about as much as a mosaic
 _MIN_EDGE_DISTANCE_PX = 8  # in the mosaic: a box closer to the edge of its region may be part of a longer word
 
 
-def plan_regions(bounds: np.ndarray, margin_px: int, image_size: tuple[int, ...]) -> np.ndarray:
-    """Return (M, 4) disjoint regions that cover the (N, 4) axis-aligned `bounds` and a margin around each.
-
-    Regions are clipped to `image_size` (width, height). If they cover most of it, the result is the whole image.
-    """
-    width, height = image_size
-    mask = np.zeros((math.ceil(height / GRID_PX), math.ceil(width / GRID_PX)), np.bool_)
-    _mark_cells(mask, np.ascontiguousarray(bounds, np.float64), float(margin_px))
-    cells = _merge_into_rectangles(mask)
-    if np.count_nonzero(mask) > _MAX_REGION_FRACTION * mask.size:
-        return np.array([[0, 0, width, height]])
-    return np.minimum(cells * GRID_PX, (width, height, width, height))
-
-
 def detect_in_regions(
-    detector: SingleScaleDetector, pixels: np.ndarray, regions: np.ndarray, scale: int = 1
+    detector: SingleScaleDetector, pixels: np.ndarray, regions: np.ndarray, scale: float = 1
 ) -> ScoredQuads:
     """Detect in the (M, 4) `regions` of `pixels`, enlarged by `scale`. M must be at least 1.
 
@@ -43,52 +23,12 @@ def detect_in_regions(
         The boxes that are not cut off by the edge of a region, in the coordinates of `pixels`.
     """
     height, width = pixels.shape[:2]
-    regions = np.minimum(regions, (width, height, width, height))
-    regions[:, 2:] += regions[:, 2:] == (width - 1, height - 1)  # a halved odd side
     is_image_edge = regions == (0, 0, width, height)
-    mosaic, origins = _build_mosaic(pixels, regions, is_image_edge, 2 * GRID_PX // scale)
+    mosaic, origins = _build_mosaic(pixels, regions, is_image_edge, 2 * GRID_PX if scale == 1 else GRID_PX)
     quads, scores = detector.detect_boxes(mosaic if scale == 1 else cv2.resize(mosaic, None, fx=scale, fy=scale))
     quads = quads / scale
     is_whole = _move_to_regions(quads, regions, origins, is_image_edge, _MIN_EDGE_DISTANCE_PX / scale)
     return ScoredQuads(quads, scores).take(is_whole)
-
-
-@kernel
-def _mark_cells(mask: np.ndarray, bounds: np.ndarray, margin_px: float) -> None:
-    """Set the grid cells of `mask` that lie within `margin_px` of one of the (N, 4) `bounds`."""
-    for k in range(len(bounds)):
-        x0, y0 = math.floor((bounds[k, 0] - margin_px) / GRID_PX), math.floor((bounds[k, 1] - margin_px) / GRID_PX)
-        x1, y1 = math.ceil((bounds[k, 2] + margin_px) / GRID_PX), math.ceil((bounds[k, 3] + margin_px) / GRID_PX)
-        for y in range(max(y0, 0), min(y1, mask.shape[0])):
-            for x in range(max(x0, 0), min(x1, mask.shape[1])):
-                mask[y, x] = True
-
-
-@kernel
-def _merge_into_rectangles(mask: np.ndarray) -> np.ndarray:
-    """Extend `mask` in place until each 4-connected component is a rectangle, and return them as (M, 4) cell bounds."""
-    height, width = mask.shape
-    # The components are rectangles once no 2x2 block has exactly three cells set.
-    y = 1
-    while y < height:
-        next_y = y + 1
-        for x in range(1, width):
-            if mask[y - 1, x - 1] + mask[y - 1, x] + mask[y, x - 1] + mask[y, x] == 3:
-                mask[y - 1, x - 1] = mask[y - 1, x] = mask[y, x - 1] = mask[y, x] = True
-                next_y = max(y - 1, 1)
-        y = next_y
-    rectangles, count = np.empty((mask.size, 4), np.int64), 0
-    for y0 in range(height):
-        for x0 in range(width):
-            if mask[y0, x0] and not (x0 and mask[y0, x0 - 1]) and not (y0 and mask[y0 - 1, x0]):
-                x1, y1 = x0, y0
-                while x1 < width and mask[y0, x1]:
-                    x1 += 1
-                while y1 < height and mask[y1, x0]:
-                    y1 += 1
-                rectangles[count, 0], rectangles[count, 1], rectangles[count, 2], rectangles[count, 3] = x0, y0, x1, y1
-                count += 1
-    return rectangles[:count]
 
 
 @kernel

@@ -2,7 +2,8 @@ import cv2
 import numpy as np
 import pytest
 
-from east_core.detection.regions import detect_in_regions, plan_regions
+from east_core.detection.scales.mosaic import detect_in_regions
+from east_core.detection.scales.regions import plan_regions
 from east_core.detection.single_scale import ScoredQuads
 from east_core.geometry.quads import as_quads, bounds_to_quads, quads_to_bounds
 

@@ -101,6 +101,6 @@ def test_text_that_only_a_downscaled_level_detects_is_kept(detector, monkeypatch
 
 
 def test_street_example_has_one_box_per_word(detector):
-    [page] = detector.detect(Path(__file__).parents[3] / "examples/street.jpg")
+    [page] = detector.detect(Path(__file__).parents[4] / "examples/street.jpg")
     assert len(page.quads) == 22
     assert page.scores.min() > 0.85  # the windows and the awning score lower
