@@ -44,11 +44,17 @@ def remove_overlaps(quads: np.ndarray, scores: np.ndarray, threshold: float) -> 
         is_part = words == word
         quads[word], scores[word] = _enclose_quads(quads[is_part]), scores[is_part].mean()
     is_kept = words == np.arange(len(quads))
+    is_between_words = words[pairs[:, 0]] != words[pairs[:, 1]]
+    pairs, overlaps, are_confident = (
+        words[pairs[is_between_words]],
+        overlaps[is_between_words],
+        are_confident[is_between_words],
+    )
 
     # Of two duplicates, a confident box outranks a low-score one, and the larger of two confident ones remains.
     is_duplicate = compute_contained_fractions(quads, pairs) > _MIN_DUPLICATE_FRACTION
     is_duplicate |= (overlaps > _MAX_MARGIN_OVERLAP) & ~are_confident
-    inner, outer = pairs[is_duplicate & is_kept[pairs].all(1)].T
+    inner, outer = pairs[is_duplicate].T
     ranks = np.where(is_confident, 1 + compute_areas(quads), scores).argsort().argsort()
     is_kept[np.where(ranks[inner] < ranks[outer], inner, outer)] = False
 

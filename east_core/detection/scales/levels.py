@@ -29,6 +29,7 @@ _MIN_RESPONSE_SCORE = 0.1  # of a cell
 
 _MIN_LEVEL_SIDE_PX = 32
 _MIN_COARSE_HEIGHT_PX = 24  # on a downscaled level; smaller boxes there are often several words or lines
+_HIGH_SCORE = 0.94  # exempts a box from that height: coarse dot matrix is legible only when it is downscaled
 _MAX_RESPONDING_HEIGHT_PX = 256  # text up to this height yields a box, though a fragment or one with a low score
 
 
@@ -91,7 +92,8 @@ class AutoScaleDetector:
         while min(level.shape[:2]) >= 4 * _MIN_LEVEL_SIDE_PX:
             level = downscale_by_four(level)
             scale, coarse = len(level) / len(pixels), _detect_in_level(self.detector, level, pixels)
-            coarse = coarse.take(coarse.heights * scale >= _MIN_COARSE_HEIGHT_PX)
+            min_heights = np.where(coarse.scores >= _HIGH_SCORE, _MIN_RESOLVED_HEIGHT_PX, _MIN_COARSE_HEIGHT_PX)
+            coarse = coarse.take(coarse.heights * scale >= min_heights)
             if len(coarse.scores):
                 is_seen = np.ones(len(coarse.scores), bool)
                 boxes = merge_levels(coarse, boxes, (scale, 4 * scale), is_seen, self.threshold)
