@@ -18,7 +18,7 @@ def configure_process() -> None:
     bytes(16 << 20)
     # The WebP and GIF plugins check this global internally, and would reject pages that `Limits` allows.
     Image.MAX_IMAGE_PIXELS = 1_000_000_000
-    for library in ("pypdf", "tifffile"):  # they log file defects that are either harmless or raised as FileError
+    for library in ("pikepdf", "tifffile"):  # they log file defects that are either harmless or raised as FileError
         logging.getLogger(library).setLevel(logging.CRITICAL)
     # These processes work on several pages at once. OpenCV's own threads would busy-wait after every resize.
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")

@@ -8,7 +8,7 @@ import numpy as np
 from east_core.imaging.document import Document, TextLayer
 from east_core.imaging.limits import Limits
 from east_core.imaging.pdf_renderer import PdfRenderer, RenderedPdfPage, RenderRequest
-from east_core.imaging.pdf_resolution import read_user_units
+from east_core.imaging.pdf_resolution import PdfMetrics
 from east_core.imaging.pdf_text import read_text_layer
 
 
@@ -32,7 +32,7 @@ class PdfDocument(Document):
         weakref.finalize(self, self._renderer.close)  # pypdfium2's own finalizer would not hold the PDFium lock
         self.page_count = self._renderer.page_count
         limits.check_pages(self.page_count)
-        self._user_units = read_user_units(data, self.page_count)
+        self._metrics = PdfMetrics(data, self.page_count)
         self._page_dpis: dict[int, float] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,8 +53,7 @@ class PdfDocument(Document):
             return read_text_layer(page)
 
     def _render_page(self, page_index: int, at_full_resolution: bool) -> RenderedPdfPage:
-        user_unit = self._user_units.get(page_index, 1)
-        request = RenderRequest(page_index, self._requested_dpi, user_unit, self._limits, at_full_resolution)
+        request = RenderRequest(page_index, self._requested_dpi, self._metrics, self._limits, at_full_resolution)
         page = self._renderer.render_page(request)
         self._page_dpis[page_index] = float(page.dpi)
         return page

@@ -10,7 +10,7 @@ import pypdfium2 as pdfium
 
 from east_core.errors import ErrorCode, FileError
 from east_core.imaging.limits import DEFAULT_DPI, Limits
-from east_core.imaging.pdf_resolution import POINTS_PER_INCH, find_scan_dpi
+from east_core.imaging.pdf_resolution import POINTS_PER_INCH, PdfMetrics, find_scan_dpi
 
 # PDFium is not thread-safe, even across documents. Reentrant, because garbage collection can call `close`.
 _PDFIUM_LOCK = threading.RLock()
@@ -27,7 +27,7 @@ class RenderRequest(NamedTuple):
     page_index: int
     dpi: float | None
     """None selects the resolution of a scanned page's image, and DEFAULT_DPI for other pages."""
-    user_unit: float
+    metrics: PdfMetrics
     limits: Limits
     at_full_resolution: bool
     """Whether to render a scan at its own resolution even if that is above the resolution of its coordinates."""
@@ -97,7 +97,8 @@ class PdfRenderer:
 
 
 def _render_page(page: pdfium.PdfPage, request: RenderRequest) -> RenderedPdfPage:
-    inches = np.array(page.get_size()) * request.user_unit / POINTS_PER_INCH
+    user_unit = request.metrics.user_units.get(request.page_index, 1)
+    inches = np.array(page.get_size()) * user_unit / POINTS_PER_INCH
 
     def compute_size(dpi: float) -> tuple[int, int]:
         width, height = np.ceil(inches * dpi * compute_shrink_factor(dpi))
@@ -106,7 +107,7 @@ def _render_page(page: pdfium.PdfPage, request: RenderRequest) -> RenderedPdfPag
     def compute_shrink_factor(dpi: float) -> float:
         return 1 - _SIZE_TOLERANCE_PX / max(1, inches.max() * dpi)
 
-    scan_dpi = None if request.dpi else find_scan_dpi(page, request.user_unit)
+    scan_dpi = None if request.dpi else find_scan_dpi(page, user_unit, request.metrics)
     if scan_dpi and scan_dpi > DEFAULT_DPI and not request.limits.allows(*compute_size(scan_dpi)):
         scan_dpi = None
     dpi = request.dpi or scan_dpi or DEFAULT_DPI
@@ -116,7 +117,7 @@ def _render_page(page: pdfium.PdfPage, request: RenderRequest) -> RenderedPdfPag
     request.limits.check_pixels(*compute_size(render_dpi))
     if render_dpi == scan_dpi:
         _shrink_page_objects(page, compute_shrink_factor(render_dpi))
-    scale = render_dpi * request.user_unit / POINTS_PER_INCH * compute_shrink_factor(render_dpi)
+    scale = render_dpi * user_unit / POINTS_PER_INCH * compute_shrink_factor(render_dpi)
     with closing(page.render(scale, force_bitmap_format=pdfium.raw.FPDFBitmap_BGR, rev_byteorder=True)) as bitmap:
         pixels = np.ascontiguousarray(bitmap.to_numpy())  # Python owns the buffer, which outlives the bitmap
     return RenderedPdfPage(pixels, dpi, compute_size(dpi) if dpi != render_dpi else (pixels.shape[1], pixels.shape[0]))

@@ -24,7 +24,7 @@ from pipelines.tracking import pyfunc_loader
 # east is not on PyPI, so a model stores the source of `east_core` and requires only the libraries that it imports.
 DETECTION_REQUIREMENTS = (
     *("filelock", "imagecodecs", "loky", "numba", "numpy", "onnxruntime", "opencv-python-headless", "pi-heif"),
-    *("pillow", "platformdirs", "pydantic", "pypdf", "pypdfium2", "shapely", "tifffile", "typing-extensions"),
+    *("pikepdf", "pillow", "platformdirs", "pydantic", "pypdfium2", "shapely", "tifffile", "typing-extensions"),
 )
 EXPORT_REQUIREMENTS = ("onnx", "safetensors", "timm", "torch", "torchvision")  # for a model without an ONNX graph
 

@@ -4,6 +4,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pikepdf
 import psutil
 import pypdf
 import pypdf.annotations
@@ -69,6 +70,23 @@ def test_low_resolution_scan_with_annotation_is_rendered_at_default_dpi():
     writer = pypdf.PdfWriter(io.BytesIO(encode_scan(100)))
     writer.add_annotation(0, pypdf.annotations.FreeText(text="approved", rect=(10, 10, 90, 30)))
     assert render_first_page(writer.write(io.BytesIO())[1].getvalue()) == ((1242, 1754), 200)
+
+
+@pytest.mark.parametrize("mask_key", ["/Mask", "/SMask"])
+def test_mixed_raster_scan_is_rendered_at_the_resolution_of_its_text_mask(detector, mask_key):
+    is_stencil = mask_key == "/Mask"
+    with pikepdf.open(io.BytesIO(encode_scan(100))) as pdf:
+        text = np.packbits(SCAN.pixels[..., 0] > 127, axis=1)
+        size = {"Width": SCAN.image.width, "Height": SCAN.image.height, "BitsPerComponent": 1}
+        kind = {"ImageMask": True} if is_stencil else {"ColorSpace": pikepdf.Name.DeviceGray, "Decode": [1, 0]}
+        [color_layer] = pdf.pages[0].Resources.XObject.values()
+        color_layer.write(bytes(3 * 207 * 292))
+        color_layer.Width, color_layer.Height = 207, 292
+        color_layer[mask_key] = pdf.make_stream(text.tobytes(), Subtype=pikepdf.Name.Image, **size, **kind)
+        pdf.save(file := io.BytesIO())
+    [page] = detector.detect(file.getvalue())
+    assert (page.width, page.height, page.dpi) == (621, 877, 100)
+    assert compute_f_score(page.quads, SCAN.quads) > 0.95
 
 
 def test_explicit_dpi_overrides_scan_resolution():
