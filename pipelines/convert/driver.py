@@ -42,11 +42,15 @@ def convert_results(
     chunks = list_result_chunks(results)
     _check_first_result(chunks[0], document_format)
     prefixes, row_counts, input_counts = zip(*map_with_prefetch(_survey_chunk, chunks), strict=True)
-    directory = DocumentDirectory.open(output, document_format, find_common_directory(prefixes))
+    root = find_common_directory(prefixes)
+    shared_locations = [results, output]
+    if document_format is DocumentFormat.PDF and root.startswith("/"):
+        shared_locations.append(Location.parse(root))
+    directory = DocumentDirectory.open(output, document_format, root)
     directory.save_roots()
     converter, counts, has_errors = Converter(directory, upright, limits), Counter[Status](), False
     with show_progress("Converting", sum(input_counts)) as progress:
-        for summary in _convert_chunks(converter, chunks, sum(row_counts)):
+        for summary in _convert_chunks(converter, chunks, sum(row_counts), shared_locations):
             for error in summary.errors:
                 print_message(f"east: {error}")
                 has_errors = True
@@ -80,7 +84,9 @@ def _survey_chunk(chunk: ResultChunk) -> tuple[str, int, int]:
     return find_common_directory(list(uris)), row_count, input_count
 
 
-def _convert_chunks(converter: Converter, chunks: Sequence[ResultChunk], row_count: int) -> Iterator[Summary]:
+def _convert_chunks(
+    converter: Converter, chunks: Sequence[ResultChunk], row_count: int, shared_locations: list[Location]
+) -> Iterator[Summary]:
     if not is_cluster_configured() and (row_count < MIN_ROWS_FOR_RAY or len(chunks) == 1):
         for chunk in chunks:
             yield from _iter_summaries(converter, chunk)
@@ -88,7 +94,8 @@ def _convert_chunks(converter: Converter, chunks: Sequence[ResultChunk], row_cou
     from pipelines.ray_runtime.connection import connect_to_ray
     from pipelines.ray_runtime.task_map import map_tasks
 
-    with connect_to_ray():
+    with connect_to_ray() as cluster:
+        cluster.require_shared_storage(*shared_locations)
         yield from map_tasks(partial(_summarize_chunk, converter), chunks)
 
 
