@@ -83,11 +83,7 @@ def _add_text_to_pdf(pdf: pikepdf.Pdf, text_writer: TextLayerWriter, rows: Seque
             if not row["detections"]:
                 continue
             lines, annotations = _list_lines(row), _list_annotation_texts(page)
-            with (
-                renderer._lock_document() as document,
-                closing(document[page_index]) as pdfium_page,
-                closing(pdfium_page.get_textpage()) as text_page,
-            ):
+            with renderer.load_page(page_index) as pdfium_page, closing(pdfium_page.get_textpage()) as text_page:
                 size = np.array(pdfium_page.get_size())
                 _check_page_size(row, size * max(_get_size(row)) / size.max(), _SIZE_TOLERANCE_PX)
                 box = pikepdf.Rectangle(*pdfium_page.get_bbox())
