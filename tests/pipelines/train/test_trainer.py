@@ -17,6 +17,8 @@ from pipelines.train.run_directory import create_checkpoint
 from pipelines.train.trainer import Trainer, select_compute_dtype
 from pipelines.train.validation import run_validation
 
+pytestmark = pytest.mark.usefixtures("_use_one_thread")
+
 FROM_SCRATCH = [
     "pretrained=false",
     "network.backbone=test_resnet",
@@ -24,14 +26,6 @@ FROM_SCRATCH = [
     "optimiser.learning_rate=0.01",
     "augment={scale: 1, stretch: 1, tilt_degrees: 0, turned: 0, blurred: 0, colour: 0}",
 ]
-
-
-@pytest.fixture(autouse=True)
-def _use_one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 @pytest.fixture
