@@ -1,6 +1,7 @@
 """What release 0.1.0 (commit 02159f1) stored opens in this version.
 
 That release wrote the files in `fixtures/format_v1` from rendered images. Never write them again with a later one.
+Release 0.2.0 (commit 2dbcb1e) wrote `fixtures/format_v2`, which `pipelines/batch/test_migration.py` resumes.
 """
 
 import shutil
