@@ -12,6 +12,7 @@ from east_core.datasets.annotations import LabelFile
 from east_core.errors import EastError, ErrorCode, FileError
 from east_core.imaging.limits import Limits
 from pipelines.storage.location import Location
+from pipelines.storage.zip_archives import open_zip
 
 MAX_CONCURRENT_REQUESTS = 16  # reading small objects is bound by latency
 
@@ -116,7 +117,7 @@ def read_label_files(source: DirectorySource, suffixes: tuple[str, ...]) -> Iter
 def _open_archive(source: ZipSource) -> zipfile.ZipFile:
     """Open the archive. Cached across tasks, because reading the index of a large zip takes longer than a task."""
     try:
-        return zipfile.ZipFile(source.location.open())
+        return open_zip(source.location.open())
     except zipfile.BadZipFile as error:
         raise EastError(f"{source} is a truncated or invalid zip archive; download or create it again") from error
 

@@ -4,22 +4,18 @@ import io
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 from east_core.errors import EastError, ErrorCode, FileError
 from pipelines.storage.backends import get_backend
-from pipelines.storage.backends.base import COPY_CHUNK_BYTES, ListingPage, PathType, StorageBackend
-from pipelines.storage.retries import call_with_retry
+from pipelines.storage.backends.base import ABSENT, COPY_CHUNK_BYTES, PathType, StorageBackend, T
 from pipelines.storage.uris import SUPPORTED_URIS, parse_object_uri
 
-if TYPE_CHECKING:
-    import pyarrow.fs
-
-T = TypeVar("T")
 ListingErrorHandler = Callable[["Location", FileError], None]
 
 _URI_PATTERN = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)", re.DOTALL)
@@ -44,7 +40,7 @@ class Location:
     """
 
     scheme: str  # empty for the local disk
-    path: str  # the path within `fs`: absolute on the local disk, otherwise bucket/key
+    path: str  # absolute on the local disk, otherwise bucket/key
     account_host: str = ""  # the host of the Azure storage account, if the URI names it
 
     @classmethod
@@ -86,13 +82,8 @@ class Location:
         return self.with_path(posixpath.dirname(self.path) or self.path)
 
     @property
-    def fs(self) -> "pyarrow.fs.FileSystem":
-        """The Arrow file system on which `path` is valid."""
-        return self.call_with_retry(lambda: self._backend.fs)
-
-    @property
     def _backend(self) -> StorageBackend:
-        return get_backend(self.scheme, self.path.partition("/")[0], self.account_host)
+        return get_backend(self.scheme, self.account_host)
 
     def __str__(self) -> str:
         return self.uri
@@ -106,7 +97,7 @@ class Location:
 
     def relative_to(self, directory: "Location") -> str:
         """Return the path relative to `directory`, which must be this location or one of its ancestors."""
-        return self.path.removeprefix(directory.path).lstrip("/")
+        return self.path.removeprefix(directory.path).removeprefix("/")
 
     def resolve(self) -> "Location":
         """Return this location with symlinks resolved. It need not exist."""
@@ -114,7 +105,9 @@ class Location:
 
     def call_with_retry(self, operation: Callable[[], T]) -> T:
         """Call an idempotent `operation` on this location, with the retries and errors of the other methods."""
-        return call_with_retry(operation, self.uri, is_local=self.is_local)
+        if "\0" in self.path:
+            raise FileError(ErrorCode.NOT_FOUND, f"{self.uri!r}: a path cannot contain a null character")
+        return self._backend.call(operation, self.uri)
 
     def get_type(self) -> PathType | None:
         """Return "file" or "directory", or None if the path does not exist."""
@@ -134,16 +127,27 @@ class Location:
         return FileEntry(self, *self.call_with_retry(lambda: self._backend.stat(self.path)))
 
     def open(self) -> BinaryIO:
-        """Open the file for reading, as a seekable binary stream."""
-        return io.BufferedReader(self.open_unbuffered(), io.DEFAULT_BUFFER_SIZE if self.is_local else 1 << 20)
+        """Open the file as a seekable binary stream. A read raises VersionConflictError if an object was replaced."""
+        return self.open_file()[0]
+
+    def open_file(self) -> tuple[BinaryIO, FileEntry]:
+        """As `open`, with the size and version of the opened file."""
+        stream, size, version = self.call_with_retry(lambda: self._backend.open(self.path, self.uri))
+        buffer_size = io.DEFAULT_BUFFER_SIZE if self.is_local else 1 << 20
+        return io.BufferedReader(stream, buffer_size), FileEntry(self, size, version)
 
     def open_unbuffered(self) -> io.RawIOBase:
         """As `open`, but each read is one request for exactly the requested bytes."""
-        return self.call_with_retry(lambda: self._backend.open(self.path, self.uri))
+        return self.call_with_retry(lambda: self._backend.open(self.path, self.uri))[0]
 
     def read_bytes(self, max_bytes: int | None = None) -> bytes:
         """Return the file's contents. A file larger than `max_bytes` raises FileError and is not downloaded."""
-        return self.call_with_retry(lambda: self._backend.read(self.path, self.uri, max_bytes))
+        return self.read_file(max_bytes)[0]
+
+    def read_file(self, max_bytes: int | None = None) -> tuple[bytes, FileEntry]:
+        """As `read_bytes`, with the size and version of the contents that were read."""
+        data, version = self.call_with_retry(lambda: self._backend.read(self.path, self.uri, max_bytes))
+        return data, FileEntry(self, len(data), version)
 
     def write_bytes(self, data: bytes) -> None:
         """Create or replace the file atomically, creating parent directories as needed."""
@@ -151,7 +155,11 @@ class Location:
 
     def write_file(self, source: BinaryIO) -> None:
         """As `write_bytes`, in bounded memory, with the entire contents of the seekable local file `source`."""
-        self.call_with_retry(lambda: self._backend.write(self.path, source))
+        self.call_with_retry(lambda: self._backend.write(self.path, source, None))
+
+    def write_if_unchanged(self, source: BinaryIO, expected: FileEntry | None) -> None:
+        """As `write_file`, but raise VersionConflictError unless the file is still `expected`, or absent for None."""
+        self.call_with_retry(lambda: self._backend.write(self.path, source, expected.version if expected else ABSENT))
 
     def delete(self) -> None:
         """Delete the file or symlink, or the directory recursively. A missing path is not an error."""
@@ -166,7 +174,7 @@ class Location:
 
         Args:
             on_error: Called with a subdirectory that cannot be listed and its error, which is then not raised.
-            skip_directory: Returns whether to skip a subdirectory. Not called on S3 and GCS, which are listed flat.
+            skip_directory: Returns whether to skip a subdirectory. Not called in object stores, which list flat.
         """
         path_type = self.get_type()
         if path_type == "file":
@@ -186,7 +194,7 @@ class Location:
         token = None
         while True:
             try:
-                page = self._list_page(token)
+                page = self.call_with_retry(partial(self._backend.list_page, self.path, token))
             except FileError as error:
                 if not (on_error and ancestors):
                     raise
@@ -199,30 +207,21 @@ class Location:
             if not (token := page.next_token):
                 return
 
-    def _list_page(self, token: Any) -> ListingPage:
-        return self.call_with_retry(lambda: self._backend.list_page(self.path, token))
-
     def download(self, local_directory: str | Path) -> None:
         """Copy this file, or the contents of this directory, into `local_directory`."""
-        from pyarrow.fs import copy_files
-
         if not self.exists():
             raise FileError(ErrorCode.NOT_FOUND, f"{self}: no such file or directory")
         for file, _, _ in self.walk():
             relative_path = file.relative_to(self) or file.name
             if ".." in relative_path.split("/"):
                 raise EastError(f"{file}: a key that contains '..' cannot be copied into a directory; rename it")
-            target = Location.parse(local_directory) / relative_path
-            Path(target.parent.path).mkdir(parents=True, exist_ok=True)
-            file.call_with_retry(
-                partial(copy_files, file.path, target.path, file.fs, target.fs, chunk_size=COPY_CHUNK_BYTES)
-            )
+            target_path = Path((Location.parse(local_directory) / relative_path).path)
+            target_path.parent.mkdir(parents=True, exist_ok=True)
+            with file.open() as source, target_path.open("wb") as target:
+                shutil.copyfileobj(source, target, COPY_CHUNK_BYTES)
 
     def upload(self, local_directory: str | Path) -> None:
-        """Copy the contents of `local_directory` into this directory.
-
-        Each file is replaced atomically, which `pyarrow.fs.copy_files` does not guarantee.
-        """
+        """Copy the contents of `local_directory` into this directory. Each file is replaced atomically."""
         source = Location.parse(local_directory)
         for file, _, _ in source.walk():
             with file.open() as stream:

@@ -13,7 +13,7 @@ from pipelines.progress import print_message, show_progress
 from pipelines.ray_runtime.connection import connect_to_ray
 from pipelines.ray_runtime.resources import Cluster
 from pipelines.storage import Location
-from pipelines.storage.prefix_file_system import get_prefix_file_system
+from pipelines.storage.arrow_file_system import get_arrow_file_system
 from pipelines.tracking import mlflow_run
 from pipelines.train import run_directory
 from pipelines.train.checkpoint import Checkpoint
@@ -137,7 +137,7 @@ def _run_workers(config: TrainWorkerConfig, cluster: Cluster, retries: int) -> N
     run_config = RunConfig(
         name=run_directory.RAY_TRAIN_DIRECTORY,
         storage_path=config.output.path,
-        storage_filesystem=get_prefix_file_system(config.output),
+        storage_filesystem=get_arrow_file_system(config.output),
         failure_config=FailureConfig(max_failures=retries),
     )
     # A closure instead of `train_loop_config`, which Ray's controller would unpickle, importing timm for seconds.

@@ -125,13 +125,12 @@ def count_parts():
 
 
 def read_batch_output():
-    import pyarrow.dataset
-
     from pipelines.storage import Location
+    from tests.support.batch import read_rows
 
     output = Location.parse("s3://east/words")
     assert (output / "_SUCCESS").exists()
-    return pyarrow.dataset.dataset(output.path, filesystem=output.fs).to_table().to_pylist()
+    return read_rows(output)
 
 
 def test_job_runs_the_uploaded_code_and_returns_its_output_and_exit_code(cluster):

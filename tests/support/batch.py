@@ -1,6 +1,7 @@
 """Inputs for `east batch`, and helpers that read its output."""
 
 import ctypes
+import errno
 import functools
 import io
 import json
@@ -9,6 +10,8 @@ import tarfile
 import time
 import zipfile
 from collections import Counter
+from contextlib import contextmanager
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.dataset
@@ -16,6 +19,8 @@ import pyarrow.parquet as pq
 
 from east_core import Detector
 from pipelines.storage import Location
+from pipelines.storage.arrow_file_system import get_arrow_file_system
+from pipelines.storage.backends import local
 from tests.support.pages import WORDS, RenderedPage, encode_pil_image
 
 
@@ -59,6 +64,14 @@ def make_parquet(columns, **options):
     return buffer.getvalue()
 
 
+def make_shard(name, indexes):
+    """Return a shard, in the format of `name`, whose members have the same names in any order of `indexes`."""
+    members = {f"{index}.png": make_word_image(index) for index in indexes}
+    if name.endswith(".parquet"):
+        return make_parquet({"id": list(members), "image": list(members.values())}, row_group_size=2)
+    return (make_zip if name.endswith(".zip") else make_tar)(members | {"labels.json": b"{}"})
+
+
 def overwrite_keeping_version(path, data):
     """Replace a local file's contents with `data` of the same size, and restore its modification time."""
     status = path.stat()
@@ -67,10 +80,31 @@ def overwrite_keeping_version(path, data):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
+@contextmanager
+def fail_reads(should_fail):
+    """Raise EIO from each read of a local file for which `should_fail(path, offset)` is true."""
+
+    class FailingFile(io.FileIO):
+        def readinto(self, buffer):
+            self._check_read()
+            return super().readinto(memoryview(buffer)[:512])  # short reads, so that a failure can come mid-file
+
+        def readall(self):
+            self._check_read()
+            return super().readall()
+
+        def _check_read(self):
+            if should_fail(self.name, self.tell()):
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    with mock.patch.object(local, "_LocalFile", type("LocalFile", (local._LocalFile, FailingFile), {})):
+        yield
+
+
 def read_rows(output):
     """Return the output's rows as pyarrow reads them, sorted by URI, member and page."""
     location = Location.parse(output)
-    rows = location.call_with_retry(lambda: pyarrow.dataset.dataset(location.path, filesystem=location.fs).to_table())
+    rows = pyarrow.dataset.dataset(location.path, filesystem=get_arrow_file_system(location)).to_table()
     return sorted(rows.to_pylist(), key=lambda row: (row["uri"], row["member"] or "", row["page"] or 0))
 
 
@@ -91,6 +125,26 @@ def list_part_names(output):
 def find_duplicate_rows(rows):
     counts = Counter((row["uri"], row["member"], row["page"]) for row in rows)
     return [key for key, count in counts.items() if count > 1]
+
+
+class UnreliableRecognizer:
+    """Reads with a low score, and raises on a very long word."""
+
+    def __call__(self, crops, script):
+        if any(crop.shape[1] > 8 * crop.shape[0] for crop in crops):
+            raise RuntimeError("out of memory")
+        return [("x" * 200, 0.05)] * len(crops)
+
+
+class CachingDetector(Detector):
+    """Process each distinct content once."""
+
+    def __init__(self):
+        super().__init__(threads=1)
+        self._get_rows = functools.cache(lambda content: list(Detector.rows(self, content)))
+
+    def rows(self, source, uri=None, member=None):
+        return [row | {"uri": uri, "member": member} for row in self._get_rows(source)]
 
 
 class FaultInjectingDetector(Detector):

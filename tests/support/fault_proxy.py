@@ -7,7 +7,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from tests.support.object_stores import BUCKET
 
@@ -65,10 +65,21 @@ class FaultProxy(ThreadingHTTPServer):
         scheme = self.upstream.scheme
         if self.allowed_prefix and not self._is_allowed(request):
             return make_error_response(scheme, 403, "AccessDenied")
-        response = self.intercept(request) or self._forward(request, raw_path)
+        response = self.intercept(request) or self._check_generation(request) or self._forward(request, raw_path)
         if self.allowed_prefix and scheme == "s3" and response.status == 404:
             return make_error_response(scheme, 403, "AccessDenied")  # S3 hides missing keys without s3:ListBucket
         return _apply_gcs_behavior(request, response) if scheme == "gs" else response
+
+    def _check_generation(self, request):
+        """Evaluate the precondition that the GCS emulator ignores."""
+        if "ifGenerationMatch" not in request.query:
+            return None
+        path = f"/storage/v1/b/{BUCKET}/o/{quote(_get_gcs_key(request), safe='')}"
+        response = self._forward(ProxyRequest("GET", path, {}, {}, b""), path)
+        generation = json.loads(response.body)["generation"] if response.status == 200 else "0"
+        if generation != request.query["ifGenerationMatch"]:
+            return make_error_response("gs", 412, "conditionNotMet")
+        return None
 
     def _is_allowed(self, request):
         if "upload_id" in request.query:  # a GCS upload session, which was checked when it was created
@@ -76,7 +87,7 @@ class FaultProxy(ThreadingHTTPServer):
         if "delete" in request.query:
             keys = re.findall("<Key>(.*?)</Key>", request.body.decode())
         elif "uploadType" in request.query:
-            keys = [request.query.get("name") or json.loads(request.body)["name"]]
+            keys = [_get_gcs_key(request)]
         else:
             path_key = request.path.partition(f"/b/{BUCKET}/o/" if self.upstream.scheme == "gs" else f"/{BUCKET}/")[2]
             keys = [path_key or request.query.get("prefix", "")]
@@ -93,6 +104,12 @@ class FaultProxy(ThreadingHTTPServer):
             return ProxyResponse(response.status, response.read(), headers)
         finally:
             connection.close()
+
+
+def _get_gcs_key(request):
+    if "uploadType" in request.query:  # the body starts with the object's metadata, or with a MIME part that has it
+        return json.loads(re.search(rb'"name": (".*?")', request.body)[1])
+    return request.path.partition("/o/")[2]
 
 
 def _apply_gcs_behavior(request, response):

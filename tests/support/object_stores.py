@@ -139,12 +139,15 @@ class AzureServer(ObjectStoreServer):
         return {"AZURE_STORAGE_CONNECTION_STRING": connection_string}
 
     def create_bucket(self):
+        self.get_file_system().create_dir(BUCKET)
+
+    def get_file_system(self):
         authority = f"{self.host}:{self.port}"
-        pyarrow.fs.AzureFileSystem(
+        return pyarrow.fs.AzureFileSystem(
             self.account,
             account_key=self.key,
             blob_storage_authority=authority,
             dfs_storage_authority=authority,
             blob_storage_scheme="http",
             dfs_storage_scheme="http",
-        ).create_dir(BUCKET)
+        )

@@ -7,18 +7,18 @@ from pipelines.storage.backends.local import LocalBackend
 
 
 @cache
-def get_backend(scheme: str, bucket: str, account_host: str) -> StorageBackend:
-    """Return the process's shared backend for a `Location` with these parts. May raise OSError or EastError."""
+def get_backend(scheme: str, account_host: str) -> StorageBackend:
+    """Return the process's shared backend for a `Location` with this `scheme` and `account_host`."""
     if not scheme:
         return LocalBackend()
     if scheme == "s3":
         from pipelines.storage.backends.s3 import S3Backend
 
-        return S3Backend(bucket)
+        return S3Backend()
     if scheme == "gs":
         from pipelines.storage.backends.gcs import GcsBackend
 
         return GcsBackend()
     from pipelines.storage.backends.azure import AzureBackend
 
-    return AzureBackend(bucket, account_host)
+    return AzureBackend(account_host.partition(".")[0])

@@ -1,126 +1,100 @@
-"""Azure Blob Storage, with or without a hierarchical namespace. A blob's version is its modification time."""
+"""Azure Blob Storage, with or without a hierarchical namespace. A blob's version is its ETag."""
 
-import contextlib
-import errno
+import io
 import os
-import posixpath
+import uuid
+from functools import cached_property
 from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
-import pyarrow.fs
+from azure.core import MatchConditions
+from azure.core.exceptions import AzureError, ClientAuthenticationError
+from azure.identity import DefaultAzureCredential
+from azure.storage.blob import BlobProperties, BlobServiceClient
 
 from east_core.errors import EastError
-from pipelines.storage.backends.base import ListingPage, PathType, make_temporary_name
-from pipelines.storage.backends.object_store import ObjectStoreBackend, write_stream
-from pipelines.storage.retries import get_permanent_error_code
+from pipelines.storage.backends.base import ABSENT, COPY_CHUNK_BYTES
+from pipelines.storage.backends.object_store import ObjectStoreBackend, StoredObject, iter_chunks, split_object_path
 
 
 class AzureBackend(ObjectStoreBackend):
-    def __init__(self, container: str, account_host: str) -> None:
-        options = get_azure_options(account_host.partition(".")[0])
-        super().__init__(pyarrow.fs.AzureFileSystem(**options))
-        if not options.keys() & {"account_key", "sas_token"}:
-            self._check_default_credential(container)
+    sdk_errors = (AzureError,)
 
-    def _check_default_credential(self, container: str) -> None:
-        """Raise PermissionError if no token is available. Arrow would abort the process when it opens a blob."""
-        try:
-            self.fs.get_file_info(f"{container}/{make_temporary_name()}")
-        except pyarrow.ArrowException as error:
-            raise PermissionError(str(error)) from error
-        except OSError as error:
-            if get_permanent_error_code(error) is None:
-                raise
+    def __init__(self, uri_account: str) -> None:
+        self._uri_account = uri_account
 
-    def get_type(self, path: str) -> PathType | None:
-        # Arrow misses the directory `model` if a sibling such as `model-so-far/` sorts before `model/`.
-        if path_type := super().get_type(path):
-            return path_type
-        page = self.list_page(path, None)
-        return "directory" if page.files or page.subdirectories else None
+    @cached_property
+    def client(self) -> Any:
+        url, credential = get_azure_account(self._uri_account)
+        if credential is None and not url.startswith("https://"):
+            raise EastError(f"{url}: Azure's default credentials require https; set AZURE_STORAGE_ACCOUNT_KEY")
+        return BlobServiceClient(
+            url, credential or DefaultAzureCredential(), retry_total=0, max_chunk_get_size=COPY_CHUNK_BYTES
+        )
 
-    def delete(self, path: str) -> None:
-        path_type = self.get_type(path)
-        with contextlib.suppress(FileNotFoundError):
-            if path_type == "directory":
-                self.fs.delete_dir(path)
-            elif path_type == "file":
-                self.fs.delete_file(path)
+    def get_error_status(self, error: Exception) -> tuple[int | None, str | None]:
+        if isinstance(error, ClientAuthenticationError):
+            return 401, None
+        return getattr(error, "status_code", None), getattr(error, "error_code", None)
 
-    def stat(self, path: str) -> tuple[int, str]:
-        info = self.fs.get_file_info(path)
-        if not info.is_file:
-            raise FileNotFoundError(errno.ENOENT, "no such blob")
-        return info.size, str(info.mtime_ns)
+    def stat_object(self, bucket: str, key: str) -> StoredObject:
+        return _describe_blob(self.client.get_blob_client(bucket, key).get_blob_properties())
 
-    def list_page(self, directory: str, token: Any) -> ListingPage:
-        """List one directory level as a single page: Arrow has no pagination."""
-        infos = self.fs.get_file_info(pyarrow.fs.FileSelector(directory, allow_not_found=True))
-        files = [(info.path, info.size, str(info.mtime_ns)) for info in infos if info.is_file]
-        return ListingPage(files, [info.path for info in infos if not info.is_file], None)
+    def list_objects(self, bucket: str, prefix: str, count: int, token: Any) -> tuple[list[StoredObject], Any]:
+        blobs = self.client.get_container_client(bucket).list_blobs(prefix or None, "metadata", results_per_page=count)
+        pages = blobs.by_page(token)
+        return list(map(_describe_blob, next(pages))), pages.continuation_token
 
-    def _upload(self, path: str, source: BinaryIO) -> None:
-        """Write `source` to the blob `path`. If the upload fails, an existing blob is not truncated."""
-        # Arrow truncates a blob when it opens it, so write a temporary blob and copy it on the server.
-        temporary_path = f"{posixpath.dirname(path)}/{make_temporary_name()}"
-        try:
-            write_stream(self.fs, temporary_path, source)
-            self.fs.copy_file(temporary_path, path)
-        finally:
-            with contextlib.suppress(OSError):
-                self.fs.delete_file(temporary_path)
+    def read_range(self, bucket: str, key: str, version: str, offset: int, count: int) -> bytes:
+        blob = self.client.get_blob_client(bucket, key)
+        return blob.download_blob(offset, count, decompress=False, **_get_condition(version)).readall()
+
+    def write(self, path: str, source: BinaryIO, expected_version: str | None) -> None:
+        blob, condition = self.client.get_blob_client(*split_object_path(path)), _get_condition(expected_version)
+        if source.seek(0, io.SEEK_END) <= COPY_CHUNK_BYTES:
+            blob.upload_blob(b"".join(iter_chunks(source)), overwrite=True, **condition)
+            return
+        block_ids = []
+        for chunk in iter_chunks(source):
+            block_ids.append(uuid.uuid4().hex)  # concurrent writers of one blob share its uncommitted blocks
+            blob.stage_block(block_ids[-1], chunk)
+        blob.commit_block_list(block_ids, **condition)
+
+    def delete_object(self, bucket: str, key: str) -> None:
+        self.client.get_blob_client(bucket, key).delete_blob()
 
 
-def get_azure_options(uri_account: str) -> dict[str, str]:
-    """Return the arguments of `AzureFileSystem`, from the AZURE_STORAGE_* environment variables.
+def _describe_blob(blob: BlobProperties) -> StoredObject:
+    is_marker = any(name.lower() == "hdi_isfolder" for name in blob.metadata or ())
+    return blob.name, blob.size, None if is_marker else blob.etag.strip('"')
 
-    Without a key or a SAS token, Arrow uses Azure's default credential chain.
 
-    Args:
-        uri_account: The storage account that the URI names, or an empty string. If the variables name another account,
-            their secrets and endpoint are not used.
+def _get_condition(version: str | None) -> dict[str, Any]:
+    if version == ABSENT:
+        return {"match_condition": MatchConditions.IfMissing}
+    return {"match_condition": MatchConditions.IfNotModified, "etag": f'"{version}"'} if version else {}
 
-    Raises:
-        EastError: No storage account is specified.
+
+def get_azure_account(uri_account: str) -> tuple[str, dict[str, str] | str | None]:
+    """Return the endpoint, and the key, SAS token or None, from the AZURE_STORAGE_* environment variables.
+
+    `uri_account` is the account that the URI names, if any. The secrets of another account are not sent to it.
     """
-    connection_string = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "")
-    pairs = (field.partition("=") for field in connection_string.split(";"))
+    prefix = "AZURE_STORAGE_"
+    variables = {name.removeprefix(prefix): value for name, value in os.environ.items() if name.startswith(prefix)}
+    pairs = (field.partition("=") for field in variables.get("CONNECTION_STRING", "").split(";"))
     fields = {name.strip().lower(): value.strip() for name, _, value in pairs}
     endpoint = urlsplit(fields.get("blobendpoint", ""))
-    account = (
-        fields.get("accountname")
-        or endpoint.path.strip("/")
-        or endpoint.netloc.partition(".")[0]
-        or _get_variable("AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT")
-        or uri_account
-    )
+    account = fields.get("accountname") or endpoint.path.strip("/") or endpoint.netloc.partition(".")[0]
+    account = account or variables.get("ACCOUNT_NAME") or variables.get("ACCOUNT") or uri_account
     if not account:
         raise EastError(
             "no Azure storage account is specified; set AZURE_STORAGE_ACCOUNT_NAME or AZURE_STORAGE_CONNECTION_STRING, "
             "or use abfs://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH"
         )
     if uri_account and uri_account != account:
-        return {"account_name": uri_account}
-
-    options = {"account_name": account}
-    if key := fields.get("accountkey") or _get_variable("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"):
-        options["account_key"] = key
-    elif sas_token := fields.get("sharedaccesssignature") or _get_variable("AZURE_STORAGE_SAS_TOKEN"):
-        options["sas_token"] = "?" + sas_token.removeprefix("?")
-    # Arrow prepends the account to an authority that starts with a dot, and otherwise appends it as a path.
-    if endpoint.netloc:
-        authority = endpoint.netloc if endpoint.path.strip("/") else endpoint.netloc.removeprefix(account)
-    else:
-        authority = f".blob.{fields.get('endpointsuffix', 'core.windows.net')}"
-    scheme = endpoint.scheme or "https"
-    return options | {
-        "blob_storage_authority": authority,
-        "dfs_storage_authority": authority.replace(".blob.", ".dfs."),
-        "blob_storage_scheme": scheme,
-        "dfs_storage_scheme": scheme,
-    }
-
-
-def _get_variable(*names: str) -> str:
-    """Return the first non-empty value of the environment variables `names`, or an empty string."""
-    return next(filter(None, map(os.environ.get, names)), "")
+        return f"https://{uri_account}.blob.core.windows.net", None
+    url = endpoint.geturl() or f"https://{account}.blob.{fields.get('endpointsuffix', 'core.windows.net')}"
+    if key := fields.get("accountkey") or variables.get("ACCOUNT_KEY") or variables.get("KEY"):
+        return url, {"account_name": account, "account_key": key}
+    return url, fields.get("sharedaccesssignature") or variables.get("SAS_TOKEN") or None

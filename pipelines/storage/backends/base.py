@@ -3,70 +3,59 @@
 import io
 import re
 import uuid
-from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, BinaryIO, Literal, NamedTuple, Protocol, TypeVar
 
-from east_core.errors import ErrorCode, FileError
+from east_core.errors import EastError, ErrorCode, FileError
 
-if TYPE_CHECKING:
-    import pyarrow.fs
-
+T = TypeVar("T")
 PathType = Literal["file", "directory"]
 
 MAX_PAGE_ENTRIES = 1000  # the limit of S3 and GCS
 COPY_CHUNK_BYTES = 16 << 20
+ABSENT = ""  # the expected version of a file that must not exist
+
+
+class StorageError(EastError):
+    """The disk or the object store failed for a reason that is not specific to the requested file."""
+
+
+class VersionConflictError(StorageError):
+    """A file did not have the expected version: another process has created or replaced it."""
 
 
 class ListingPage(NamedTuple):
-    """Part of the listing of a directory."""
-
-    files: list[tuple[str, int, str]]
-    """The path, size and version of each file. A flat store includes the files of all subdirectories."""
-    subdirectories: list[str]
-    """The paths of directories that must be listed separately."""
-    next_token: Any
-    """The `token` that gives the next page; None on the last page."""
+    files: list[tuple[str, int, str]]  # path, size and version; an object store includes those of all subdirectories
+    subdirectories: list[str]  # to be listed separately
+    next_token: Any  # gives the next page; None on the last
 
 
-class StorageBackend(ABC):
-    """Operations on paths of the form `Location.path`. They raise OSError, which `Location` retries and translates."""
+class StorageBackend(Protocol):
+    """The operations behind the methods of `Location`, on its `path`. Each must be invoked through `call`."""
 
-    @property
-    @abstractmethod
-    def fs(self) -> "pyarrow.fs.FileSystem":
-        """The Arrow file system of the store."""
+    def call(self, operation: Callable[[], T], uri: str) -> T:
+        """Return the result of `operation`, and raise its errors as FileError or StorageError that name `uri`."""
 
-    @abstractmethod
-    def get_type(self, path: str) -> PathType | None:
-        """Return the type of `path`, or None if it does not exist."""
+    def get_type(self, path: str) -> PathType | None: ...
 
-    @abstractmethod
     def stat(self, path: str) -> tuple[int, str]:
         """Return the size and the version of a file, equal to those in its listing."""
 
-    @abstractmethod
-    def list_page(self, directory: str, token: Any) -> ListingPage:
-        """Return one page of the listing of `directory`; the first if `token` is None."""
+    def list_page(self, directory: str, token: Any) -> ListingPage: ...
 
-    @abstractmethod
-    def open(self, path: str, uri: str) -> io.RawIOBase:
-        """Open a file as a seekable, unbuffered stream, whose errors name it as `uri`."""
+    def open(self, path: str, uri: str) -> tuple[io.RawIOBase, int, str]:
+        """Return a seekable stream that raises the errors of `call`, and the file's size and version."""
 
-    @abstractmethod
-    def read(self, path: str, uri: str, max_bytes: int | None) -> bytes:
-        """Return the contents of a file, after `check_size`."""
+    def read(self, path: str, uri: str, max_bytes: int | None) -> tuple[bytes, str]:
+        """Return the contents and the version of a file, after `check_size`."""
 
-    @abstractmethod
-    def write(self, path: str, source: BinaryIO) -> None:
-        """Create or replace a file with the entire seekable `source`. A failure leaves the old contents intact."""
+    def write(self, path: str, source: BinaryIO, expected_version: str | None) -> None:
+        """Write the entire `source` atomically, if the file has `expected_version` or that is None."""
 
-    @abstractmethod
-    def delete(self, path: str) -> None:
-        """Delete a file, or a directory recursively, if it exists."""
+    def delete(self, path: str) -> None: ...
 
 
 def check_size(uri: str, size: int, max_bytes: int | None) -> None:
-    """Raise FileError if the file at `uri` has more than `max_bytes`."""
     if max_bytes is not None and size > max_bytes:
         raise FileError(ErrorCode.TOO_MANY_BYTES, f"{uri}: {size:,} bytes is over the limit of {max_bytes:,}")
 

@@ -1,93 +1,62 @@
 """Google Cloud Storage. An object's version is its generation."""
 
+import io
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 
-import pyarrow.fs
 import urllib3
 from google.api_core.exceptions import GoogleAPICallError
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud.storage import Client
+from google.cloud.storage.exceptions import DataCorruption
 
-from pipelines.storage.backends.flat_store import FlatStoreBackend, KeyListing, make_os_error
-from pipelines.storage.backends.object_reader import RemoteObject
-
-REQUEST_RETRY_TIMEOUT_S = 15  # Arrow's own retries; its default is 15 minutes
+from pipelines.storage.backends.base import COPY_CHUNK_BYTES
+from pipelines.storage.backends.object_store import ObjectStoreBackend, StoredObject, split_object_path
 
 
-class GcsBackend(FlatStoreBackend):
-    """With STORAGE_EMULATOR_HOST set, requests go to that host and no credentials are looked up."""
-
-    def __init__(self) -> None:
-        self._emulator_url = None
-        options: dict[str, Any] = {}
-        if emulator_host := os.environ.get("STORAGE_EMULATOR_HOST", "").rstrip("/"):
-            self._emulator_url = emulator_host if "://" in emulator_host else f"http://{emulator_host}"
-            scheme, _, authority = self._emulator_url.partition("://")
-            options = {"anonymous": True, "scheme": scheme, "endpoint_override": authority}
-        retry_time_limit = timedelta(seconds=REQUEST_RETRY_TIMEOUT_S)
-        super().__init__(pyarrow.fs.GcsFileSystem(retry_time_limit=retry_time_limit, **options))
-
-    def stat(self, path: str) -> tuple[int, str]:
-        with _translate_sdk_errors():
-            blob = self._get_blob(path)
-            blob.reload(retry=None)
-        return blob.size, str(blob.generation)
-
-    def _open_object(self, path: str) -> RemoteObject:
-        # Not Arrow's `open_input_file`: it starts to download the entire object, and holds the GIL meanwhile.
-        size, _ = self.stat(path)
-
-        def read_range(byte_count: int, offset: int) -> bytes:
-            byte_range = {} if byte_count == size else {"start": offset, "end": offset + byte_count - 1}
-            with _translate_sdk_errors():
-                return self._get_blob(path).download_as_bytes(
-                    raw_download=True, checksum=None, retry=None, **byte_range
-                )
-
-        return RemoteObject(size, read_range)
-
-    def _get_blob(self, path: str) -> Any:
-        bucket, _, key = path.partition("/")
-        if not key:
-            raise IsADirectoryError(path)
-        return self._client.bucket(bucket).blob(key)
-
-    def _list_keys(self, bucket: str, prefix: str, max_keys: int, token: str | None = None) -> KeyListing:
-        fields = "items(name,size,generation),nextPageToken"
-        with _translate_sdk_errors():
-            blobs = self._client.list_blobs(
-                bucket, prefix=prefix, page_size=max_keys, page_token=token, fields=fields, retry=None
-            )
-            objects = [(blob.name, blob.size, str(blob.generation)) for blob in next(blobs.pages)]
-        return objects, blobs.next_page_token
-
-    def _delete_key(self, bucket: str, key: str) -> None:
-        with _translate_sdk_errors():
-            self._get_blob(f"{bucket}/{key}").delete(retry=None)
+class GcsBackend(ObjectStoreBackend):
+    sdk_errors = (GoogleAPICallError, GoogleAuthError, DataCorruption, urllib3.exceptions.HTTPError)
 
     @cached_property
     def _client(self) -> Any:
-        if not self._emulator_url:
+        """With STORAGE_EMULATOR_HOST set, requests go to that host and no credentials are looked up."""
+        host = os.environ.get("STORAGE_EMULATOR_HOST", "").rstrip("/")
+        if not host:
             return Client(project=None)
-        options = {"api_endpoint": self._emulator_url}
+        options = {"api_endpoint": host if "://" in host else f"http://{host}"}
         return Client(project=None, credentials=AnonymousCredentials(), client_options=options)
 
+    def get_error_status(self, error: Exception) -> tuple[int | None, str | None]:
+        if isinstance(error, GoogleAuthError) and not (error.retryable or isinstance(error, TransportError)):
+            return 401, None
+        return error.code if isinstance(error, GoogleAPICallError) else None, None
 
-@contextmanager
-def _translate_sdk_errors() -> Iterator[None]:
-    """Raise the errors of Google's SDK as OSError."""
-    try:
-        yield
-    except GoogleAPICallError as error:
-        raise make_os_error(error.code, str(error)) from error
-    except GoogleAuthError as error:
-        is_transient = error.retryable or isinstance(error, TransportError)
-        raise (OSError if is_transient else PermissionError)(str(error)) from error
-    except urllib3.exceptions.HTTPError as error:  # a connection that is lost during a raw download
-        raise OSError(str(error)) from error
+    def stat_object(self, bucket: str, key: str) -> StoredObject:
+        blob = self._client.bucket(bucket).blob(key)
+        blob.reload(retry=None)
+        return key, blob.size, str(blob.generation)
+
+    def list_objects(self, bucket: str, prefix: str, count: int, token: Any) -> tuple[list[StoredObject], Any]:
+        fields = "items(name,size,generation),nextPageToken"
+        blobs = self._client.list_blobs(
+            bucket, prefix=prefix, page_size=count, page_token=token, fields=fields, retry=None
+        )
+        return [(blob.name, blob.size, str(blob.generation)) for blob in next(blobs.pages)], blobs.next_page_token
+
+    def read_range(self, bucket: str, key: str, version: str, offset: int, count: int) -> bytes:
+        blob, end = self._client.bucket(bucket).blob(key), offset + count - 1
+        return blob.download_as_bytes(
+            start=offset, end=end, if_generation_match=int(version), raw_download=True, checksum=None, retry=None
+        )
+
+    def write(self, path: str, source: BinaryIO, expected_version: str | None) -> None:
+        bucket, key = split_object_path(path)
+        generation = None if expected_version is None else int(expected_version or 0)  # 0 matches an absent object
+        blob = self._client.bucket(bucket).blob(key, chunk_size=COPY_CHUNK_BYTES)
+        size = source.seek(0, io.SEEK_END)
+        blob.upload_from_file(source, rewind=True, size=size, if_generation_match=generation, retry=None)
+
+    def delete_object(self, bucket: str, key: str) -> None:
+        self._client.bucket(bucket).blob(key).delete(retry=None)

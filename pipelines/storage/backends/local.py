@@ -1,28 +1,39 @@
 """The local disk. A file's version is its modification time."""
 
 import errno
+import fcntl
 import io
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
+from east_core.errors import ErrorCode, FileError
 from pipelines.storage.backends import base
-from pipelines.storage.backends.base import ListingPage, PathType, StorageBackend, check_size, make_temporary_name
+from pipelines.storage.backends.base import ListingPage, PathType, StorageBackend, StorageError, T, VersionConflictError
 
-if TYPE_CHECKING:
-    import pyarrow.fs
+LOCK_FILE = "_LOCK"  # in each directory that has conditional writes
 
 
 class LocalBackend(StorageBackend):
-    @property
-    def fs(self) -> "pyarrow.fs.FileSystem":
-        import pyarrow.fs
-
-        return pyarrow.fs.LocalFileSystem()
+    @staticmethod
+    def call(operation: Callable[[], T], uri: str) -> T:
+        try:
+            return operation()
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+            raise FileError(ErrorCode.NOT_FOUND, f"{uri}: no such file") from error
+        except PermissionError as error:
+            raise FileError(ErrorCode.FORBIDDEN, f"{uri}: access denied; check its permissions") from error
+        except OSError as error:
+            if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+                raise FileError(ErrorCode.UNREADABLE, f"{uri}: {error.strerror}") from error
+            raise StorageError(f"{uri}: {error.strerror or error}") from error
 
     def get_type(self, path: str) -> PathType | None:
         if not Path(path).exists():
@@ -32,11 +43,11 @@ class LocalBackend(StorageBackend):
     def stat(self, path: str) -> tuple[int, str]:
         status = os.stat(path)  # noqa: PTH116 - constructing a Path would double the time
         if stat.S_ISDIR(status.st_mode):
-            raise IsADirectoryError(errno.EISDIR, "is a directory")
+            raise IsADirectoryError(path)
         return status.st_size, str(status.st_mtime_ns)
 
     def list_page(self, directory: str, token: Any) -> ListingPage:
-        entries = token or _iter_entries(directory)
+        entries = token or os.scandir(directory)
         page_entries = list(islice(entries, base.MAX_PAGE_ENTRIES))
         page = ListingPage([], [], entries if len(page_entries) == base.MAX_PAGE_ENTRIES else None)
         for entry in page_entries:
@@ -51,15 +62,18 @@ class LocalBackend(StorageBackend):
                 page.files.append((entry.path, status.st_size, str(status.st_mtime_ns)))
         return page
 
-    def open(self, path: str, uri: str) -> io.FileIO:
-        return io.FileIO(path)
+    def open(self, path: str, uri: str) -> tuple[io.RawIOBase, int, str]:
+        file = _LocalFile(path)
+        status = os.fstat(file.fileno())
+        return file, status.st_size, str(status.st_mtime_ns)
 
-    def read(self, path: str, uri: str, max_bytes: int | None) -> bytes:
-        with self.open(path, uri) as file:
-            check_size(uri, os.fstat(file.fileno()).st_size, max_bytes)
-            return file.readall()
+    def read(self, path: str, uri: str, max_bytes: int | None) -> tuple[bytes, str]:
+        file, size, version = self.open(path, uri)
+        with file:
+            base.check_size(uri, size, max_bytes)
+            return file.readall(), version
 
-    def write(self, path: str, source: BinaryIO) -> None:
+    def write(self, path: str, source: BinaryIO, expected_version: str | None) -> None:
         source.seek(0)
         target_path = Path(path)
         if target_path.is_char_device() or target_path.is_fifo():  # a rename would replace /dev/null itself
@@ -67,13 +81,16 @@ class LocalBackend(StorageBackend):
                 shutil.copyfileobj(source, file)
             return
         target_path.parent.mkdir(parents=True, exist_ok=True)
-        temporary_path = target_path.with_name(make_temporary_name())
+        temporary_path = target_path.with_name(base.make_temporary_name())
         try:
             with temporary_path.open("wb") as file:
                 shutil.copyfileobj(source, file)
                 file.flush()
                 os.fsync(file.fileno())
-            temporary_path.replace(target_path)
+            if expected_version is None:
+                temporary_path.replace(target_path)
+            else:
+                _rename_if_unchanged(temporary_path, target_path, expected_version)
         finally:
             temporary_path.unlink(missing_ok=True)
 
@@ -84,6 +101,25 @@ class LocalBackend(StorageBackend):
             Path(path).unlink(missing_ok=True)
 
 
-def _iter_entries(directory: str) -> Iterator[os.DirEntry[str]]:
-    with os.scandir(directory) as entries:
-        yield from entries
+class _LocalFile(io.FileIO):
+    """Raises no OSError, which `tarfile`, `zipfile` and Arrow would report as a corrupt file."""
+
+    def readinto(self, buffer: Any) -> int | None:
+        return LocalBackend.call(partial(super().readinto, buffer), str(self.name))
+
+    def readall(self) -> bytes:
+        return LocalBackend.call(super().readall, str(self.name))
+
+
+def _rename_if_unchanged(source_path: Path, target_path: Path, expected_version: str) -> None:
+    with suppress(PermissionError):  # the kernel's coarse clock could give two writes the same version
+        os.utime(source_path, ns=(time.time_ns(), time.time_ns()))
+    with target_path.with_name(LOCK_FILE).open("a") as lock:
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        version = base.ABSENT
+        with suppress(FileNotFoundError), target_path.open() as target:  # opening revalidates an NFS client's cache
+            version = str(os.fstat(target.fileno()).st_mtime_ns)
+        if version != expected_version:
+            raise VersionConflictError(f"{target_path} was changed by another process")
+        source_path.replace(target_path)

@@ -5,14 +5,16 @@ import os
 import pickle
 import zipfile
 
+import pyarrow.fs
 import pytest
 
 from east_core.errors import ErrorCode, FileError
-from pipelines.storage import Location
+from pipelines.storage import Location, VersionConflictError
+from pipelines.storage.arrow_file_system import get_arrow_file_system
 from pipelines.storage.backends import base
-from tests.support import wait_until
 
-pytestmark = pytest.mark.parametrize("scheme", ["file", "s3", "gs", "az"])
+STORES = [pytest.param(scheme, marks=pytest.mark.slow) for scheme in ("s3", "gs", "az")]
+pytestmark = pytest.mark.parametrize("scheme", ["file", *STORES])
 
 SPECIAL_NAMES = ["a#1.jpg", "100%25 b%.jpg", "why?.png", "[1]/*.png", " two  spaces ", "請求書/一.pdf", "a+b=c&d.gz"]
 
@@ -26,6 +28,14 @@ def test_special_characters_in_names_are_literal(directory):
         Location.parse(f"{directory.uri}/{name}").write_bytes(name.encode())
     listed = {file.uri: (size, pickle.loads(pickle.dumps(file)).read_bytes()) for file, size, _ in directory.walk()}
     assert listed == {f"{directory.uri}/{name}": (len(name.encode()), name.encode()) for name in SPECIAL_NAMES}
+
+
+def test_key_with_an_empty_segment_or_a_newline_is_listed_and_read(directory):
+    for name in ("a//b.jpg", "line\nbreak.jpg"):
+        (directory / name).write_bytes(name.encode())
+        assert (directory / name).read_bytes() == name.encode()
+    contents = [Location.parse(file.uri).read_bytes() for file, _, _ in sorted(directory.walk())]
+    assert contents == [b"a//b.jpg", b"line\nbreak.jpg"]
 
 
 def test_write_replace_and_delete(directory):
@@ -68,13 +78,53 @@ def test_version_is_equal_in_walk_and_stat_and_changes_with_the_contents(directo
     file.write_bytes(b"old")
     old_entry = file.stat()
     assert list(directory.walk()) == [old_entry] == [file.stat()]
+    file.write_if_unchanged(io.BytesIO(b"new"), old_entry)
+    data, new_entry = file.read_file()
+    assert (data, new_entry.size, new_entry.version != old_entry.version) == (b"new", 3, True)
+    stream, opened_entry = file.open_file()
+    stream.close()
+    assert new_entry == opened_entry == file.stat()
+    assert new_entry in directory.walk()
 
-    def replace_file():  # repeated, because a modification time has a limited resolution
-        file.write_bytes(b"new")
-        return file.stat().version != old_entry.version
 
-    wait_until(replace_file, "a new version")
-    assert list(directory.walk()) == [file.stat()]
+@pytest.mark.parametrize("size", [3, 6 << 20], ids=["one request", "several requests"])
+def test_conditional_write_never_replaces_a_newer_file(directory, monkeypatch, scheme, size):
+    for module in {"s3": ["s3"], "az": ["azure"]}.get(scheme, []):
+        monkeypatch.setattr(f"pipelines.storage.backends.{module}.COPY_CHUNK_BYTES", 5 << 20)
+    file = directory / "a"
+    file.write_if_unchanged(io.BytesIO(b"1" * size), None)
+    first_entry = file.stat()
+    file.write_if_unchanged(io.BytesIO(b"2" * size), first_entry)
+    for expected_entry in (None, first_entry):
+        with pytest.raises(VersionConflictError):
+            file.write_if_unchanged(io.BytesIO(b"3" * size), expected_entry)
+    assert file.read_bytes() == b"2" * size
+
+
+def test_open_stream_never_mixes_two_versions(directory):
+    file = directory / "a"
+    file.write_bytes(b"oldold")
+    with file.open_unbuffered() as stream:
+        assert stream.read(3) == b"old"
+        file.write_bytes(b"newnew")
+        if file.is_local:
+            assert stream.read(3) == b"old"
+        else:
+            with pytest.raises(VersionConflictError):
+                stream.read(3)
+
+
+def test_arrow_file_system_writes_lists_and_reads(directory):
+    file_system = pickle.loads(pickle.dumps(get_arrow_file_system(directory)))
+    file_system.create_dir(f"{directory.path}/sub")
+    for name in ("a", "sub/b"):
+        with file_system.open_output_stream(f"{directory.path}/{name}") as stream:
+            stream.write(b"x")
+    infos = file_system.get_file_info(pyarrow.fs.FileSelector(directory.path))
+    assert {info.base_name: info.type.name for info in infos} == {"a": "File", "sub": "Directory"}
+    assert file_system.open_input_stream(f"{directory.path}/a").read() == b"x"
+    file_system.delete_dir(f"{directory.path}/sub")
+    assert list_paths(directory) == ["a"]
 
 
 def test_missing_and_oversized_files_raise_error_codes(directory):

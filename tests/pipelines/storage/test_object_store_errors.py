@@ -1,17 +1,21 @@
 """Error responses of object stores, most of them injected by a proxy."""
 
+import io
 import os
 import signal
+import ssl
+import subprocess
 import threading
-from unittest import mock
 
 import pytest
 
 from east_core.errors import ErrorCode, FileError
-from pipelines.storage import Location, StorageError, retries
-from pipelines.storage.backends import base, gcs, get_backend
+from pipelines.storage import Location, StorageError
+from pipelines.storage.backends import base, get_backend, object_store
+from tests.support import require_executable
 from tests.support.fault_proxy import make_error_response
 
+pytestmark = pytest.mark.slow
 all_stores = pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
 flat_stores = pytest.mark.parametrize("scheme", ["s3", "gs"])
 s3_only = pytest.mark.parametrize("scheme", ["s3"])
@@ -21,8 +25,7 @@ LARGE_BYTES = 20 << 20  # more than one part of a multipart upload
 
 @pytest.fixture(autouse=True)
 def _no_retries(monkeypatch):
-    monkeypatch.setattr(retries, "RETRY_TIMEOUT_S", 0)
-    monkeypatch.setattr(gcs, "REQUEST_RETRY_TIMEOUT_S", 1)
+    monkeypatch.setattr(object_store, "RETRY_TIMEOUT_S", 0)
 
 
 def assert_error_code(operation, expected_code, message=None):
@@ -36,7 +39,7 @@ def test_slow_down_at_multipart_start_keeps_the_old_object(directory, proxy):
     (directory / "checkpoint.pt").write_bytes(b"old")
     slow_down = make_error_response("s3", 503, "SlowDown")
     proxy.intercept = lambda request: slow_down if "uploads" in request.query else None
-    with pytest.raises(StorageError, match="SLOW_DOWN"):
+    with pytest.raises(StorageError, match="SlowDown"):
         (directory / "checkpoint.pt").write_bytes(bytes(LARGE_BYTES))
     assert [(file.name, file.read_bytes()) for file, _, _ in directory.walk()] == [("checkpoint.pt", b"old")]
 
@@ -118,10 +121,9 @@ def test_wrong_secret_key_raises_forbidden(directory, monkeypatch):
 
 
 @pytest.mark.parametrize(("scheme", "status", "code"), [("s3", 403, "InvalidObjectState"), ("az", 409, "BlobArchived")])
-@pytest.mark.parametrize("size", [1, 10_000])
-def test_archived_object_is_not_retried(directory, proxy, scheme, status, code, size):
+def test_archived_object_is_not_retried(directory, proxy, scheme, status, code):
     file = directory / "a"
-    file.write_bytes(bytes(size))
+    file.write_bytes(b"x")
     proxy.intercept = lambda request: request.method == "GET" and make_error_response(scheme, status, code)
     for operation in (file.read_bytes, lambda: file.open().read()):
         assert_error_code(operation, ErrorCode.UNREADABLE, "restore it")
@@ -134,10 +136,53 @@ def test_missing_bucket_is_not_retried(directory):
     assert_error_code(file.read_bytes, ErrorCode.NOT_FOUND)
 
 
-def test_missing_bucket_in_the_aws_region_lookup_is_not_retried():
-    """Arrow looks up a region only at AWS itself, so its error is given here as text."""
-    lookup = mock.Mock(side_effect=OSError("Bucket 'absent' not found"))
-    assert_error_code(lambda: Location.parse("s3://absent").call_with_retry(lookup), ErrorCode.NOT_FOUND, "such bucket")
+@s3_only
+@pytest.mark.parametrize("variable", ["AWS_CA_BUNDLE", "SSL_CERT_FILE", None])
+def test_private_ca_needs_one_variable_and_is_not_retried(directory, proxy, monkeypatch, tmp_path, variable):
+    certificate, key = tmp_path / "ca.pem", tmp_path / "key.pem"
+    command = [require_executable("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    context, accept, connections = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), proxy.get_request, []
+    context.load_cert_chain(certificate, key)
+
+    def accept_tls():
+        connection, address = accept()
+        connections.append(address)
+        return context.wrap_socket(connection, server_side=True), address
+
+    proxy.get_request = accept_tls
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://127.0.0.1:{proxy.server_port}")
+    monkeypatch.setattr(object_store, "RETRY_TIMEOUT_S", 60)
+    if variable:
+        monkeypatch.setenv(variable, str(certificate))
+        (directory / "a").write_bytes(b"x")
+        assert [file.read_bytes() for file, _, _ in directory.walk()] == [b"x"]
+    else:
+        with pytest.raises(StorageError, match="set AWS_CA_BUNDLE"):
+            (directory / "a").read_bytes()
+        assert len(connections) == 1
+
+
+@s3_only
+def test_store_without_conditional_writes_is_usable(directory, proxy):
+    not_implemented = make_error_response("s3", 501, "NotImplemented")
+    proxy.intercept = lambda request: "if-none-match" in request.headers and not_implemented
+    (directory / "a").write_if_unchanged(io.BytesIO(b"x"), None)
+    assert (directory / "a").read_bytes() == b"x"
+
+
+@pytest.mark.parametrize("scheme", ["az"])
+@pytest.mark.parametrize("metadata", [{"hdi_isfolder": "true"}, {}])
+def test_marker_blob_does_not_hide_its_directory(directory, metadata):
+    client = get_backend("az", "").client
+    for marker in (directory, directory / "sub"):
+        client.get_blob_client(*marker.path.split("/", 1)).upload_blob(b"", metadata=metadata)
+    (directory / "sub/a.png").write_bytes(b"x")
+    assert (directory.get_type(), (directory / "sub").get_type()) == ("directory", "directory")
+    assert [file.name for file, size, _ in directory.walk() if size or metadata] == ["a.png"]
+    directory.delete()
+    assert not directory.exists()
 
 
 @s3_only
@@ -171,13 +216,13 @@ def test_sas_token_is_not_in_error_messages(directory, proxy, monkeypatch):
 @pytest.mark.parametrize("scheme", ["az"])
 def test_missing_azure_credentials_raise_forbidden(directory, proxy, monkeypatch):
     endpoint = f"http://127.0.0.1:{proxy.server_port}/{proxy.upstream.account}"
-    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", f"BlobEndpoint={endpoint}")
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", f"BlobEndpoint={endpoint.replace('http', 'https')}")
     monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "AzureCliCredential")  # excludes the instance metadata service
     monkeypatch.setenv("PATH", "")
     assert_error_code((directory / "a").read_bytes, ErrorCode.FORBIDDEN, "check the credentials")
 
 
-@flat_stores
+@all_stores
 def test_listing_is_paginated(directory, monkeypatch):
     monkeypatch.setattr(base, "MAX_PAGE_ENTRIES", 2)
     for name in "abcde":
@@ -190,8 +235,7 @@ def test_listing_is_paginated(directory, monkeypatch):
 
 @all_stores
 def test_transient_errors_are_retried(directory, proxy, scheme, monkeypatch):
-    """The SDKs do not retry status 400, so only east's own retries can make these operations succeed."""
-    monkeypatch.setattr(retries, "RETRY_TIMEOUT_S", 180)
+    monkeypatch.setattr(object_store, "RETRY_TIMEOUT_S", 180)
     file = directory / "a"
     for operation, expected in [(lambda: file.write_bytes(b"x"), None), (file.read_bytes, b"x"), (file.exists, True)]:
         proxy.reset()
@@ -207,7 +251,7 @@ def test_outage_is_retried_until_the_timeout(s3, s3_server, monkeypatch):
         s3_server.stop()
         with pytest.raises(StorageError, match=file.uri):
             file.read_bytes()
-        monkeypatch.setattr(retries, "RETRY_TIMEOUT_S", 180)
+        monkeypatch.setattr(object_store, "RETRY_TIMEOUT_S", 180)
         restart = threading.Thread(target=s3_server.start)
         restart.start()
         assert stream.read() == b"x"

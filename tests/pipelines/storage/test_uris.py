@@ -5,7 +5,7 @@ import pytest
 from east_core.errors import EastError
 from pipelines.redaction import is_secret, redact
 from pipelines.storage import Location
-from pipelines.storage.backends.azure import get_azure_options
+from pipelines.storage.backends.azure import get_azure_account
 
 AZURE_URI = "abfss://scans@acme.dfs.core.windows.net/2024/a@b.png"
 
@@ -43,36 +43,32 @@ def test_azure_keys_are_secrets_and_container_names_are_not():
     assert not is_secret("AZURE_STORAGE_ACCOUNT_NAME")
 
 
+ACME_URL, ACME_KEY = "https://acme.blob.core.windows.net", {"account_name": "acme", "account_key": "k=="}
+
+
 @pytest.mark.parametrize(
     ("variables", "uri_account", "expected"),
     [
-        ({}, "acme", {}),
-        ({"ACCOUNT_NAME": "acme", "ACCOUNT_KEY": "k=="}, "", {"account_key": "k=="}),
-        ({"ACCOUNT": "acme", "SAS_TOKEN": "sv=1&sig=s"}, "acme", {"sas_token": "?sv=1&sig=s"}),
-        ({"ACCOUNT": "other", "KEY": "k=="}, "acme", {}),
+        ({}, "acme", (ACME_URL, None)),
+        ({"ACCOUNT_NAME": "acme", "ACCOUNT_KEY": "k=="}, "", (ACME_URL, ACME_KEY)),
+        ({"ACCOUNT": "acme", "SAS_TOKEN": "sv=1&sig=s"}, "acme", (ACME_URL, "sv=1&sig=s")),
+        ({"ACCOUNT": "other", "KEY": "k=="}, "acme", (ACME_URL, None)),
         (
             {"CONNECTION_STRING": "AccountName=acme;AccountKey=k==;EndpointSuffix=core.chinacloudapi.cn"},
             "",
-            {"account_key": "k==", "blob_storage_authority": ".blob.core.chinacloudapi.cn"},
+            ("https://acme.blob.core.chinacloudapi.cn", ACME_KEY),
         ),
-        (
-            {"CONNECTION_STRING": "BlobEndpoint=https://acme.blob.core.windows.net/;SharedAccessSignature=sig=s"},
-            "",
-            {"sas_token": "?sig=s"},
-        ),
+        ({"CONNECTION_STRING": f"BlobEndpoint={ACME_URL};SharedAccessSignature=sig=s"}, "", (ACME_URL, "sig=s")),
     ],
 )
-def test_azure_options_come_from_the_environment(variables, uri_account, expected, monkeypatch):
+def test_azure_account_comes_from_the_environment(variables, uri_account, expected, monkeypatch):
     monkeypatch.delenv("AZURE_STORAGE_CONNECTION_STRING")
     for name, value in variables.items():
         monkeypatch.setenv(f"AZURE_STORAGE_{name}", value)
-    defaults = {"account_key": None, "sas_token": None, "blob_storage_authority": ".blob.core.windows.net"}
-    options = defaults | get_azure_options(uri_account)
-    assert options["account_name"] == "acme"
-    assert {name: options[name] for name in defaults} == defaults | expected
+    assert get_azure_account(uri_account) == expected
 
 
 def test_missing_azure_account_names_the_variables(monkeypatch):
     monkeypatch.delenv("AZURE_STORAGE_CONNECTION_STRING")
     with pytest.raises(EastError, match="set AZURE_STORAGE_ACCOUNT_NAME"):
-        get_azure_options("")
+        get_azure_account("")
