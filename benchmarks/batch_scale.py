@@ -57,7 +57,7 @@ def _measure_job_costs(work: Path, count: int) -> Iterator[JobCost]:
         return JobCost(files, usage.seconds, sum(cpu_s.values()), usage.peak_mb)
 
     yield measure(count)
-    # Simulate a kill: plans without their parts.
+    # The files of deleted parts are processed again, like those that a killed job had not reached.
     deleted_row_count = 0
     for part in sorted(output.glob("part-*")):
         if deleted_row_count < count / 10:

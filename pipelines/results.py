@@ -7,7 +7,7 @@ of one input are in one chunk. Arrow is imported on demand, because east-lite re
 import codecs
 import json
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -24,11 +24,12 @@ from east_core.errors import EastError, ErrorCode, FileError, format_validation_
 from east_core.imaging.limits import Limits
 from pipelines.storage import FileEntry, Location, StorageError
 from pipelines.storage.output_formats import FIRST_RELEASE_ROW_FIELDS
+from pipelines.storage.zip_archives import repair_member_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from pipelines.batch.items import FetchedFile, WorkItem
+    from pipelines.batch.config import Columns
 
 JSON_CHUNK_BYTES = 16 << 20
 _TABLE_ROWS = 256
@@ -197,33 +198,33 @@ class InputReader(AbstractContextManager):
         return content
 
     def _read_member(self, key: InputKey, limits: Limits) -> bytes:
+        keys = {key, key._replace(member=repair_member_name(key.member or ""))}  # as release 0.2.0 misread zip names
         for is_retry in False, True:  # from the current position, then from the start
             if is_retry or self._members is None or self._shard_uri != key.uri:
                 self._shard_uri, self._members = key.uri, self._iter_members(key.uri, limits)
             for member_key, content in self._members:
-                if member_key == key and isinstance(content, FileError):
+                if member_key in keys and isinstance(content, FileError):
                     raise content
-                if member_key == key and isinstance(content, bytes):
+                if member_key in keys and isinstance(content, bytes):
                     return content
         raise FileError(ErrorCode.NOT_FOUND, "the shard has no such image; detect it again")
 
     def _iter_members(
         self, uri: str, limits: Limits
     ) -> Generator[tuple[InputKey, bytes | FileError | None], None, None]:
-        occurrences: Counter[str | None] = Counter()
-        for file in self._read_shard(uri, limits):
-            if file.content is not None:
-                yield InputKey(uri, file.member, occurrences[file.member]), file.content
-                occurrences[file.member] += 1
+        from pipelines.batch.inputs.shards import read_shard
 
-    def _read_shard(self, uri: str, limits: Limits) -> Iterator["FetchedFile"]:
+        occurrences: Counter[str] = Counter()
+        with self._get_location(uri).open() as stream:
+            for name, content, _ in read_shard(uri, stream, self._get_columns(), limits):
+                if content is not None:
+                    yield InputKey(uri, name, occurrences[name]), content
+                    occurrences[name] += 1
+
+    def _get_columns(self) -> "Columns":
         from pipelines.batch.config import Columns
-        from pipelines.batch.fetching import fetch_files
-        from pipelines.batch.items import ItemKind, WorkItem
-        from pipelines.batch.shards import ARCHIVE_KINDS
 
-        kind = next((kind for suffix, kind in ARCHIVE_KINDS.items() if uri.lower().endswith(suffix)), ItemKind.PARQUET)
-        return fetch_files([WorkItem(uri, kind)], Columns(), limits, 1)
+        return Columns()
 
     def _get_location(self, uri: str) -> Location:
         return Location.parse(uri)
@@ -243,41 +244,23 @@ class _PartInputReader(InputReader):
     """Compares each input with the version that the batch output's `part` has recorded."""
 
     def __init__(self, part: Location) -> None:
-        from pipelines.batch.commit_protocol import BatchOutput
-        from pipelines.batch.config import Columns
-        from pipelines.batch.parts import read_footer
-        from pipelines.batch.versions import REMOVED, UNRECORDED
+        from pipelines.batch.state.reader import read_columns, read_part
 
         super().__init__()
-        settings = json.loads((part.parent / "_job.json").read_bytes())["settings"]
-        self._columns = Columns(image_column=settings.get("image_column"), id_column=settings.get("id_column"))
-        self._items: dict[str, list[WorkItem]] = defaultdict(list)
-        self._versions: dict[str, str] = {}
-        if states := read_footer(part).states:  # format version 1 has none
-            items = BatchOutput(part.parent, "", None).read_plan(part.name.removesuffix(".parquet"))
-            for item, state in zip(items, states, strict=True):
-                if state.version != REMOVED:
-                    self._items[item.row_uri].append(item)
-                if state.version not in (REMOVED, UNRECORDED):
-                    self._versions[item.row_uri] = state.version
+        self._columns = read_columns(part.parent)
+        self._entries = {entry.row_uri: entry for entry in read_part(part).read_entries() if entry}
 
-    def _read_shard(self, uri: str, limits: Limits) -> Iterator["FetchedFile"]:
-        from pipelines.batch.fetching import fetch_files
-
-        return (
-            fetch_files(self._items[uri], self._columns, limits, 1)
-            if uri in self._items
-            else super()._read_shard(uri, limits)
-        )
+    def _get_columns(self) -> "Columns":
+        return self._columns
 
     def _get_location(self, uri: str) -> Location:
         """A row's `uri` has the bytes of a local name escaped if they are not UTF-8."""
-        return Location.parse(self._items[uri][0].uri if uri in self._items else uri)
+        return Location.parse(self._entries[uri].uri if uri in self._entries else uri)
 
     def _check_unchanged(self, uri: str, entry: FileEntry) -> None:
-        from pipelines.batch.versions import compute_version
+        from pipelines.batch.state.migration import has_changed
 
-        if uri in self._versions and self._versions[uri] != compute_version(entry):
+        if uri in self._entries and has_changed(self._entries[uri], entry):
             raise FileError(
                 ErrorCode.UNREADABLE, "the file has changed since its rows were made; run `east batch` again"
             )

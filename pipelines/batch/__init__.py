@@ -1,7 +1,7 @@
 """`east batch`: process the files of a directory or bucket into Parquet parts, each file exactly once.
 
-    driver:   listing -> plan_index (new, changed or gone?) -> planning (tasks) -> actor_pool (Ray Data) -> report
-    worker:   part_update (what to process) -> fetching -> isolated_detector (contents -> rows) -> parts (Parquet)
+`planning` joins what exists (`inputs`) with what is stored (`state`), and `workers` apply the difference. A version is
+committed only together with the bytes that were read, and a failure to read never replaces a good row.
 
-`commit_protocol` defines the output layout. This module imports nothing, so that detector processes start quickly.
+No `__init__` imports anything, so that detector processes start quickly.
 """

@@ -25,6 +25,8 @@ class JobConfig(Settings):
     """Process the failed files again, and replace their rows."""
     prune: bool = False
     """Remove the rows of files that no longer exist, below the inputs of this run only."""
+    prune_limit: float = Field(0.5, gt=0, le=1)
+    """Stop if --prune would remove more than this fraction of an input's files. 1 also prunes inputs that are gone."""
     overwrite: bool = False
     """Delete the existing results at the output, and start again."""
     keep_going: bool = False
@@ -32,7 +34,7 @@ class JobConfig(Settings):
     workers: int | None = Field(None, ge=1)
     """The maximum number of workers. Default: as many as the cluster can schedule or scale up to."""
     gpus_per_worker: float | None = Field(None, ge=0, le=1)
-    """The fraction of a GPU per worker; 0 for none. Default: up to eight workers per GPU."""
+    """The fraction of a GPU per worker; 0 for none. Default: as many workers as its memory and the CPUs allow."""
     part_files: int = Field(8192, ge=1)
     """The maximum number of files per Parquet part. Large files and PDFs count as several."""
     page_timeout_s: float = Field(600, gt=0, le=1e6)

@@ -37,12 +37,11 @@ def command(
     Example: east batch s3://archive/scans -o s3://archive/words
     """
     if list_only:
-        from pipelines.batch.listing import list_items
+        from pipelines.batch.inputs.listing import list_entries
         from pipelines.storage import Location
 
-        for item in list_items(inputs, columns, Location.parse(output) if output else None):
-            if not item.row_group:
-                sys.stdout.buffer.write(f"{item.row_uri}\n".encode())  # a manifest, so UTF-8 in any locale
+        for entry in list_entries(inputs, columns, Location.parse(output) if output else None):
+            sys.stdout.buffer.write(f"{entry.row_uri}\n".encode())  # a manifest, so UTF-8 in any locale
         return
     if output is None:
         raise typer.BadParameter("specify a directory or prefix for the results", param_hint="--output")
@@ -61,4 +60,4 @@ def command(
         config=config,
         recognizer=recognizer,
     )
-    print_message(str(report))
+    print_message(report)

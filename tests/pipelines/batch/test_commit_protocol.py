@@ -11,12 +11,12 @@ import pytest
 from PIL import Image
 
 from east_core import EastError
-from pipelines.batch.items import ItemKind, WorkItem
-from pipelines.batch.output_settings import OutputSettings
+from pipelines.batch.entries import Entry, EntryKind
 from tests.support.batch import (
     find_duplicate_rows,
     list_file_names,
     list_part_names,
+    make_parquet,
     make_tar,
     make_word_image,
     make_word_images,
@@ -24,7 +24,7 @@ from tests.support.batch import (
     read_rows,
     write_files,
 )
-from tests.support.batch_run import run_until_killed
+from tests.support.batch_run import intercept_writes, make_settings, run_until_killed
 from tests.support.pages import encode_pil_image
 
 
@@ -42,6 +42,7 @@ def source(tmp_path):
     return directory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [{}, {"limit": 9}, {"retry_errors": True}, {"overwrite": True}], ids=str)
 def test_kill_between_any_two_writes_leaves_no_missing_or_duplicate_rows(
     start_run, source, output_directory, tmp_path, flags
@@ -62,7 +63,7 @@ def test_kill_between_any_two_writes_leaves_no_missing_or_duplicate_rows(
         )
         assert not find_duplicate_rows(read_rows(output_directory))
         resumed = start_run([source], output_directory, retry_errors=True).finish()
-        assert (read_rows(output_directory), resumed.get_counts()) == (expected, clean.get_counts())
+        assert (read_rows(output_directory), resumed.counts) == (expected, clean.counts)
         if is_complete:
             break
     assert write_count >= 2
@@ -71,7 +72,7 @@ def test_kill_between_any_two_writes_leaves_no_missing_or_duplicate_rows(
 def test_duplicate_inputs_are_processed_once(start_run, source, output_directory):
     (source / os.fsdecode(b"re\xe7u.png")).write_bytes(make_word_image(5))
     run = start_run([source, source / "000.png", source / "*.tar", source / "table.parquet"], output_directory).finish()
-    assert run.get_counts() == {"files": 13, "pages": 12, "detections": 12, "errors": 1, "skipped": 2}
+    assert run.counts == {"files": 13, "pages": 12, "detections": 12, "errors": 1, "skipped": 2}
     assert len(read_rows(output_directory)) == 13
 
 
@@ -82,7 +83,7 @@ def test_samples_and_remainder_cover_each_member_once(start_run, tmp_path, outpu
     assert start_run([shards], output_directory, limit=3).finish().processed_count == 3
     assert start_run([shards], output_directory, limit=4).finish().processed_count == 4
     rest = start_run([shards], output_directory).finish()
-    assert (rest.processed_count, rest.get_counts()["skipped"]) == (3, 2)
+    assert (rest.processed_count, rest.counts["skipped"]) == (3, 2)
     assert [row["member"] for row in read_rows(output_directory)] == [
         *make_word_images(5, "a"),
         *make_word_images(5, "b"),
@@ -97,13 +98,13 @@ def test_retry_processes_only_failed_and_unreached_files(start_run, tmp_path, ou
     corrupt_shard = shard.replace(make_word_image(1), bytes(len(make_word_image(1)))).replace(b"2.png", b"?.png")
     overwrite_keeping_version(source / "b.png", bytes(len(files["b.png"])))
     overwrite_keeping_version(source / "shard.tar", corrupt_shard)
-    assert start_run([source], output_directory, part_files=99).finish().get_counts()["errors"] == 4
+    assert start_run([source], output_directory, part_files=99).finish().counts["errors"] == 4
 
     for name in ("b.png", "shard.tar"):
         overwrite_keeping_version(source / name, files[name])
     retry = start_run([source], output_directory, retry_errors=True).finish()
     assert retry.processed_count == 4
-    assert retry.get_counts() == {"files": 6, "pages": 5, "detections": 5, "errors": 1, "skipped": 2}
+    assert retry.counts == {"files": 6, "pages": 5, "detections": 5, "errors": 1, "skipped": 2}
     assert [row["width"] for row in read_rows(output_directory)] == [163, 164, None, 160, 161, 162]
 
 
@@ -121,9 +122,16 @@ def test_retry_keeps_successful_pages_of_deleted_files(start_run, tmp_path, outp
     (source / "scan.tif").unlink()
     (source / "shard.tar").unlink()
     start_run([source], output_directory, retry_errors=True).finish()
-    after = read_rows(output_directory)
-    assert after.pop(2)["error_code"] == "not_found"
-    assert after == before
+    assert read_rows(output_directory) == before
+
+
+def test_retry_keeps_the_rows_of_members_with_the_same_id(start_run, tmp_path, output_directory):
+    shard = make_parquet({"id": ["a", "a", "b"], "image": [make_word_image(0), b"?", make_word_image(1)]})
+    source = write_files(tmp_path / "in", {"a.parquet": shard})
+    start_run([source], output_directory).finish()
+    assert start_run([source], output_directory, retry_errors=True).finish().processed_count == 2
+    rows = [(row["member"], row["width"], row["error_code"]) for row in read_rows(output_directory)]
+    assert rows == [("a", 160, None), ("a", None, "unsupported_format"), ("b", 161, None)]
 
 
 def test_tasks_are_idempotent(start_run, source, output_directory):
@@ -136,34 +144,47 @@ def test_tasks_are_idempotent(start_run, source, output_directory):
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-def test_superseded_run_cannot_commit_parts(start_run, source, output_directory, overwrite):
-    superseded = start_run([source], output_directory)
-    superseded.process_tasks(superseded.tasks[:1])
-    written = (output_directory / f"{superseded.tasks[0].part}.parquet").read_bytes()
-    successor = start_run([source], output_directory, overwrite=overwrite)
-    with pytest.raises(EastError, match="has taken over"):
-        superseded.process_tasks(superseded.tasks[1:])
-    with pytest.raises(EastError, match="has taken over"):
-        superseded.output.write_plan(len(superseded.tasks), [WorkItem(f"{source}/000.png", ItemKind.NAMED)])
+@pytest.mark.parametrize("has_part", [False, True], ids=["creates", "replaces"])
+def test_superseded_worker_cannot_overwrite_a_newer_part(start_run, tmp_path, output_directory, overwrite, has_part):
+    """The later run starts and finishes between the worker's check of the claim and its write."""
+    source = write_files(tmp_path / "in", {"a.png": make_word_image(0)})
+    if has_part:
+        start_run([source], output_directory).finish()
+    write_files(source, {"a.png": make_word_image(1)})
+    superseded, successors = start_run([source], output_directory), []
 
-    # Writes that had passed the check when the successor began: a part of the plan, and one beyond it.
-    for number in (int(superseded.tasks[0].part[-6:]), len(superseded.tasks)):
-        (output_directory / f"part-{superseded.output.run_id}-{number:06}.parquet").write_bytes(written)
-    successor.finish()
-    rows = read_rows(output_directory)
-    assert (len(rows), find_duplicate_rows(rows)) == (12, [])
+    def run_successor(location):
+        if not successors:
+            successors.append(location)
+            write_files(source, {"a.png": make_word_image(2)})
+            start_run([source], output_directory, overwrite=overwrite).finish()
+
+    with intercept_writes(run_successor), pytest.raises(EastError, match="has taken over"):
+        superseded.finish()
+    assert successors[0].name.startswith("part-")
+    assert [row["width"] for row in read_rows(output_directory)] == [162]
+
+
+def test_late_plan_of_a_superseded_driver_adds_no_duplicates(start_run, tmp_path, output_directory):
+    source = write_files(tmp_path / "in", make_word_images(1))
+    superseded = start_run([source], output_directory)
+    write_files(source, make_word_images(2))
+    start_run([source], output_directory).finish()
+    superseded.output.write_plan(1, [Entry(f"{source}/001.png", EntryKind.FOUND, str(source))])
+    assert start_run([source], output_directory).finish().processed_count == 0
+    assert [row["width"] for row in read_rows(output_directory)] == [160, 161]
 
 
 def test_changed_settings_are_rejected_without_deleting_results(start_run, source, output_directory):
-    start_run([source], output_directory, OutputSettings({"model_hash": "a", "dpi": 200})).finish()
+    start_run([source], output_directory, make_settings(dpi=200)).finish()
     before = list_file_names(output_directory)
     with pytest.raises(EastError, match=r"settings: dpi was 200 and is now 300\. .* --overwrite"):
-        start_run([source], output_directory, OutputSettings({"model_hash": "a", "dpi": 300}))
+        start_run([source], output_directory, make_settings(dpi=300))
     assert list_file_names(output_directory) == before
 
     old_parts = list_part_names(output_directory)
     (output_directory / "README").touch()
-    start_run([source], output_directory, OutputSettings({"model_hash": "a", "dpi": 300}), overwrite=True)
+    start_run([source], output_directory, make_settings(dpi=300), overwrite=True)
     assert list_file_names(output_directory) == before - set(old_parts) | {"README"}
 
 

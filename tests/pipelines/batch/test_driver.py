@@ -13,8 +13,6 @@ from east_core import Detector
 from east_core.detection.result_schema import RESULT_SCHEMA, rows_to_table
 from east_core.devices import has_gpu
 from east_core.model.directory import Model
-from pipelines.batch.actor_pool import BatchActorPool
-from pipelines.batch.config import JobConfig
 from pipelines.storage import Location
 from tests.support.batch import (
     list_file_names,
@@ -26,6 +24,8 @@ from tests.support.batch import (
     write_files,
 )
 from tests.support.pages import RenderedPage, compute_f_score, encode_pil_image
+
+pytestmark = pytest.mark.slow
 
 
 def test_edge_cases_on_s3_match_detect(east, ray_cluster, shared_directory, s3):
@@ -123,22 +123,20 @@ def test_unavailable_gpu_is_rejected(east, ray_cluster, tmp_path):
     assert "0.5 GPUs" in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("cpus", "gpus", "engine", "config", "expected"),
-    [
-        (16, 0, "auto", {}, (16, 0)),
-        (16, 0, "auto", {"workers": 3}, (3, 0)),
-        (32, 2, "auto", {}, (16, 0.125)),
-        (7, 1, "auto", {}, (3, 0.3333)),
-        (4, 4, "torch", {}, (4, 1)),
-        (16, 1, "onnx", {}, (16, 0)),
-        (16, 1, "auto", {"gpus_per_worker": 0.25}, (4, 0.25)),
-    ],
-)
-def test_pool_size_follows_cluster_resources(cpus, gpus, engine, config, expected):
-    cluster = type("Cluster", (), {"cpu_count": cpus, "gpu_count": gpus, "require_resources": lambda *_: None})()
-    pool = BatchActorPool.from_cluster(cluster, JobConfig(**config), engine)
-    assert (pool.size, pool.gpus_per_worker) == expected
+def test_warnings_are_counted_and_a_recognizer_exception_is_one_error_row(east, ray_cluster, tmp_path):
+    files = {
+        "a.png": make_word_image(0),
+        "b.png": make_word_image(1),
+        "c.png": encode_pil_image(
+            RenderedPage(640, 64).line(10, 10, 32, ["internationalizationlessness"]).image, "PNG"
+        ),
+    }
+    recognizer = "tests.support.batch:UnreliableRecognizer"
+    result = east("batch", write_files(tmp_path / "in", files), "-o", tmp_path / "out", "--recognizer", recognizer)
+    assert result.exit_code == 0, result.stderr
+    assert [row["error_code"] for row in read_rows(tmp_path / "out")] == [None, None, "recognizer_failed"]
+    assert read_summary(tmp_path / "out")["warnings_by_code"] == {"low_text_score": 2}
+    assert "whose text may be wrong: 2 low_text_score" in result.stderr
 
 
 @pytest.mark.gpu

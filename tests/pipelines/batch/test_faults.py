@@ -23,6 +23,8 @@ from tests.support.batch import (
     write_files,
 )
 
+pytestmark = pytest.mark.slow
+
 KILL_COUNT = int(os.environ.get("EAST_TEST_KILLS", 2))
 BAD_FILES = [b"", b"<html>", make_word_image(0)[:200]]
 
@@ -80,7 +82,7 @@ class BatchJobFixture:
         """Return a worker process that has a detector process, or None."""
         for process in psutil.Process(self.driver.pid).children(recursive=True):
             with suppress(psutil.Error):
-                if "pipelines.batch.detector_process" in process.cmdline():
+                if "pipelines.batch.workers.detector_process" in process.cmdline():
                     return process.parent()
         return None
 

@@ -8,26 +8,34 @@ import pytest
 
 from east_core import FileError, Limits
 from pipelines.batch.config import Columns
-from pipelines.batch.fetching import fetch_files
-from pipelines.batch.listing import list_items
+from pipelines.batch.inputs.listing import list_entries
+from pipelines.batch.planning.tasks import Action, Change
+from pipelines.batch.workers.fetching import FetchRequest, fetch_files
 from pipelines.storage import Location, StorageError
+from pipelines.storage.file_sources import open_file_source
 from tests.support.batch import make_tar, make_word_image, make_word_images, make_zip, write_files
 
 
+def list_requests(source, columns=Columns()):  # noqa: B008 - immutable
+    entries = sorted(list_entries([str(source)], columns))
+    return [FetchRequest(0, entry._replace(version=None), Change(Action.READ)) for entry in entries]
+
+
 def fetch_contents(source, limits=Limits(), **columns):
-    """Member or name -> bytes, an error code, or None where skipped."""
-    items = list_items([str(source)], Columns(**columns))
-    return {
-        file.member or Location.parse(file.item.uri).name: (
-            file.content.code if isinstance(file.content, FileError) else file.content
-        )
-        for file in fetch_files(items, Columns(**columns), limits, thread_count=2)
-    }
+    """Member or name -> bytes or an error code, and "skipped" -> their count, if any."""
+    contents = {}
+    for file in fetch_files(list_requests(source, Columns(**columns)), Columns(**columns), limits, thread_count=2):
+        name = file.member or Location.parse(file.request.entry.uri).name
+        if file.content is not None:
+            contents[name] = file.content.code if isinstance(file.content, FileError) else file.content
+        if file.result and file.result.skipped_count:
+            contents["skipped"] = contents.get("skipped", 0) + file.result.skipped_count
+    return contents
 
 
 def test_directory_files_are_selected_by_suffix_or_signature(s3):
     files = {"a.png": b"text", "0001": make_word_image(1), "notes.txt": b"text", "empty": b"", "._a.png": b"\0\5\26\7"}
-    assert fetch_contents(write_files(s3, files)) == files | dict.fromkeys(["notes.txt", "empty", "._a.png"])
+    assert fetch_contents(write_files(s3, files)) == {"a.png": b"text", "0001": files["0001"], "skipped": 3}
 
 
 def test_manifest_entries_are_never_skipped(s3):
@@ -48,11 +56,11 @@ def test_unreadable_local_file_yields_error(tmp_path):
 
 
 def test_storage_outage_raises_instead_of_yielding_file_errors(s3, s3_server, monkeypatch):
-    items = list(list_items([write_files(s3, make_word_images(1))], Columns()))
-    monkeypatch.setattr("pipelines.storage.retries.RETRY_TIMEOUT_S", 0)
+    requests = list_requests(write_files(s3, make_word_images(1)))
+    monkeypatch.setattr("pipelines.storage.backends.object_store.RETRY_TIMEOUT_S", 0)
     s3_server.stop()
     with pytest.raises(StorageError):
-        list(fetch_files(items, Columns(), Limits(), thread_count=1))
+        list(fetch_files(requests, Columns(), Limits(), thread_count=1))
 
 
 @pytest.mark.parametrize(("name", "mode"), [("shard.tar", "w"), ("shard.TAR.GZ", "w:gz")])
@@ -64,7 +72,8 @@ def test_tar_members(s3, name, mode):
         "big.png": bytes(99_999),
     }
     write_files(s3, {name: make_tar(members, mode)})
-    assert fetch_contents(s3, Limits(max_bytes=50_000)) == members | {"000.json": None, "big.png": "too_many_bytes"}
+    del members["000.json"]
+    assert fetch_contents(s3, Limits(max_bytes=50_000)) == members | {"skipped": 1, "big.png": "too_many_bytes"}
 
 
 @pytest.mark.parametrize("damage", ["in data", "at a header", "in a header", "bad header"])
@@ -83,8 +92,17 @@ def test_corrupt_tar_yields_complete_members_and_error(tmp_path, damage):
 def test_zip_members(s3):
     members = {"000.jpg": make_word_image(0), "0.json": b"{}", "été/001": make_word_image(1), "big.png": bytes(99_999)}
     write_files(s3, {"scans.ZIP": make_zip(members | {"__MACOSX/._000.jpg": b"?", "empty/": b""})})
-    expected = members | {"0.json": None, "__MACOSX/._000.jpg": None, "big.png": "too_many_bytes"}
-    assert fetch_contents(s3, Limits(max_bytes=50_000)) == expected
+    del members["0.json"]
+    assert fetch_contents(s3, Limits(max_bytes=50_000)) == members | {"skipped": 2, "big.png": "too_many_bytes"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_zip_member_name_without_the_utf8_flag(tmp_path, encoding):
+    name = "café.png".encode(encoding)
+    placeholder = "x" * len(name)
+    write_files(tmp_path, {"scans.zip": make_zip({placeholder: b"?"}).replace(placeholder.encode(), name)})
+    assert fetch_contents(tmp_path) == {"café.png": b"?"}
+    assert open_file_source(f"{tmp_path}/scans.zip").read("café.png") == b"?"
 
 
 @pytest.mark.parametrize(
@@ -117,11 +135,11 @@ def test_parquet_rows_are_named_by_id_or_by_number(tmp_path):
 def test_parquet_without_images_is_skipped_and_corrupt_parquet_yields_error(tmp_path):
     pq.write_table(pa.table({"uri": ["a.png"]}), tmp_path / "labels.parquet")
     (tmp_path / "broken.parquet").write_bytes(b"PAR1")
-    assert fetch_contents(tmp_path) == {"labels.parquet": None, "broken.parquet": "corrupt"}
+    assert fetch_contents(tmp_path) == {"skipped": 1, "broken.parquet": "corrupt"}
 
 
 def test_many_small_local_files_are_fetched_in_order(tmp_path):
     files = {f"{index:02}.png": bytes([index]) * (1 if index % 20 else 4 << 20) for index in range(50)}
     write_files(tmp_path, files)
-    items = sorted(list_items([str(tmp_path)], Columns()))
-    assert [file.content for file in fetch_files(items, Columns(), Limits(), thread_count=2)] == list(files.values())
+    requests = list_requests(tmp_path)
+    assert [file.content for file in fetch_files(requests, Columns(), Limits(), thread_count=2)] == list(files.values())

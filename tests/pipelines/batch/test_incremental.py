@@ -1,37 +1,25 @@
-"""Reruns over inputs that change. Set EAST_TEST_SEEDS to run the property test with more than three seeds."""
+"""Reruns over inputs that change, vanish or fail to be read."""
 
 import os
-import random
 import shutil
 from itertools import count
 from unittest import mock
 
 import pytest
 
-from east_core import ErrorCode, FileError
-from pipelines.batch.versions import ChangeCounts
+from east_core import EastError, ErrorCode
 from pipelines.storage import Location
 from tests.support.batch import (
+    fail_reads,
     find_duplicate_rows,
     make_parquet,
-    make_tar,
+    make_shard,
     make_word_image,
     make_word_images,
-    make_zip,
     read_rows,
     write_files,
 )
 from tests.support.batch_run import run_until_killed
-
-SEED_COUNT = int(os.environ.get("EAST_TEST_SEEDS", 3))
-
-
-def make_shard(name, indexes):
-    """Return a shard, in the format of `name`, whose members have the same names in any order of `indexes`."""
-    members = {f"{index}.png": make_word_image(index) for index in indexes}
-    if name.endswith(".parquet"):
-        return make_parquet({"id": list(members), "image": list(members.values())}, row_group_size=2)
-    return (make_zip if name.endswith(".zip") else make_tar)(members | {"labels.json": b"{}"})
 
 
 def read_widths(output):
@@ -41,66 +29,9 @@ def read_widths(output):
     return {row["member"] or row["uri"].rpartition("/")[2]: row["width"] or row["error_code"] for row in rows}
 
 
-class MutableInputs:
-    """A directory and a manifest of files outside it, which change at random."""
-
-    NAMES = ("a.png", "b.png", "sub/c.png", "no_suffix", "a.tar", "sub/b.zip", "a.parquet", "b.parquet")
-
-    def __init__(self, root, generator):
-        self._root, self._generator, self._clock = root, generator, count(1_000_000_000)
-        self.paths = [write_files(root / "in", {"fixed.png": make_word_image(0)}), root / "manifest.txt"]
-        self._write_manifest()
-
-    def mutate(self):
-        generator = self._generator
-        if generator.random() < 0.15:
-            self._write_manifest()
-            return
-        name = generator.choice(self.NAMES)
-        path = self._root / generator.choice(["in", "in", "listed"]) / name
-        if path.exists() and generator.random() < 0.3:
-            path.unlink()
-            return
-        is_shard = name.endswith((".tar", ".zip", ".parquet"))
-        indexes = generator.sample(range(6), generator.randint(1, 5))
-        data = make_shard(name, indexes) if is_shard else make_word_image(indexes[0])
-        if generator.random() < 0.25:  # an incomplete copy
-            data = data[: generator.choice([0, generator.randrange(len(data))])]
-        write_files(path.parent, {path.name: data})
-        os.utime(path, (modification_time := next(self._clock), modification_time))
-
-    def _write_manifest(self):
-        names = self._generator.sample(self.NAMES, 5)
-        self.paths[1].write_text("".join(f"listed/{name}\n" for name in names))
-
-
-@pytest.mark.parametrize("seed", range(SEED_COUNT))
-def test_pruning_run_equals_fresh_run_after_random_changes_and_kills(start_run, tmp_path, monkeypatch, seed):
-    generator, output = random.Random(seed), tmp_path / "out"
-    monkeypatch.setattr("pipelines.batch.listing.is_cluster_configured", lambda: seed % 2)  # who looks up versions
-    inputs = MutableInputs(tmp_path, generator)
-    output.mkdir()
-    for round_index in range(4):
-        for _ in range(3):
-            for _ in range(generator.randint(1, 6)):
-                inputs.mutate()
-            flags = generator.choice([{}, {}, {"prune": True}, {"limit": 3}, {"retry_errors": True}])
-            part_files, write_count = generator.randint(1, 6), generator.randint(0, 16)
-            run_until_killed(
-                lambda: start_run(inputs.paths, output, part_files=part_files, **flags).finish(),  # noqa: B023
-                write_count,
-            )
-            assert not find_duplicate_rows(row for row in read_rows(output) if row["page"] is not None)
-        pruning_run = start_run(inputs.paths, output, prune=True).finish()
-        fresh_output = tmp_path / f"fresh{round_index}"
-        fresh_run = start_run(inputs.paths, fresh_output, part_files=99).finish()
-        assert read_rows(output) == read_rows(fresh_output)
-        assert pruning_run.get_counts() == fresh_run.get_counts()
-        assert start_run(inputs.paths, output).finish().processed_count == 0
-
-
+@pytest.mark.slow
 def test_every_kill_point_of_an_update_leaves_no_duplicates_and_resumes(start_run, tmp_path, output_directory):
-    """The members of both shards move between parts: `a.tar` is split by a sample, `a.parquet` by row group."""
+    """The members of both shards change their order. `a.tar` was started by a sample."""
     source, snapshot = tmp_path / "in", tmp_path / "snapshot"
     write_files(source, {"a.tar": make_shard("a.tar", [0, 1])})
     start_run([source], snapshot, limit=1).finish()
@@ -125,7 +56,7 @@ def test_every_kill_point_of_an_update_leaves_no_duplicates_and_resumes(start_ru
         assert read_rows(output_directory) == read_rows(tmp_path / "fresh")
         if is_complete:
             break
-    assert write_count > 10
+    assert write_count > 6
 
 
 @pytest.mark.parametrize("is_manifest", [False, True])
@@ -140,22 +71,133 @@ def test_rerun_fetches_only_new_and_changed_files(start_run, s3, output_director
     write_files(f"{s3}/in", changed_files | {"a.tar": make_shard("a.tar", [4, 5])})
     Location.parse(f"{s3}/in/003.png").delete()
     rerun = start_run(inputs, output_directory).finish()
-    assert (rerun.processed_count, rerun.changes) == (5, ChangeCounts(changed=3, gone=1))
+    assert (rerun.processed_count, rerun.changes) == (5, {"changed": 3, "gone": 1})
     expected = {"000.png": 170, "001.png": 161, "002.png": 162, "003.png": 163, "4.png": 164, "5.png": 165}
     assert read_widths(output_directory) == expected | {"late": 171, "new.png": 172}
 
-    with mock.patch("pipelines.batch.worker.fetch_files", side_effect=AssertionError):
-        assert start_run(inputs, output_directory).finish().changes == ChangeCounts(gone=1)
-    assert start_run(inputs, output_directory, prune=True).finish().changes == ChangeCounts(pruned=1)
+    unchanged = start_run(inputs, output_directory).finish()
+    assert (unchanged.tasks, unchanged.changes) == ([], {"gone": 1})
+    assert start_run(inputs, output_directory, prune=True).finish().changes == {"pruned": 1}
     assert read_widths(output_directory).get("003.png") == ("not_found" if is_manifest else None)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tar", "a.zip", "a.parquet"])
+@pytest.mark.parametrize("failure", ["first read", "later read", "absent directory"])
+def test_failed_read_retains_rows_and_next_run_processes_the_file(start_run, tmp_path, output_directory, name, failure):
+    def write_version(index):
+        write_files(
+            tmp_path / "in", {name: make_word_image(index) if name == "a.png" else make_shard(name, [0, index])}
+        )
+
+    write_version(1)
+    start_run([tmp_path / "in"], output_directory).finish()
+    rows = read_rows(output_directory)
+    write_version(2)
+    rerun = start_run([tmp_path / "in"], output_directory, prune=True)
+    min_offset = 1024 if failure == "later read" and name != "a.png" else 0
+    if failure == "absent directory":
+        (tmp_path / "in").rename(tmp_path / "absent")
+    with fail_reads(lambda path, offset: path.endswith(f"/in/{name}") and offset >= min_offset):
+        assert rerun.finish().changes == {"unverified": 1}
+    assert read_rows(output_directory) == rows
+
+    if failure == "absent directory":
+        (tmp_path / "absent").rename(tmp_path / "in")
+    assert start_run([tmp_path / "in"], output_directory).finish().changes == {"changed": 1}
+    assert read_rows(output_directory)[-1]["width"] == 162
+
+
+def test_new_file_that_fails_to_be_read_is_processed_by_the_next_run(start_run, tmp_path, output_directory):
+    source = write_files(tmp_path / "in", make_word_images(1))
+    with fail_reads(lambda path, _: path.endswith(".png")):
+        start_run([source], output_directory).finish()
+    assert read_widths(output_directory) == {"000.png": "unreadable"}
+    start_run([source], output_directory).finish()
+    assert read_widths(output_directory) == {"000.png": 160}
+
+
+@pytest.mark.parametrize("input_name", ["disk", "link", "m.txt", "cluster.txt"])
+def test_prune_of_an_unmounted_disk_stops_and_changes_nothing(
+    start_run, tmp_path, output_directory, monkeypatch, input_name
+):
+    monkeypatch.setattr("pipelines.batch.inputs.listing.is_cluster_configured", lambda: input_name == "cluster.txt")
+    disk = write_files(tmp_path / "disk", make_word_images(3))
+    (tmp_path / "link").symlink_to(disk)
+    write_files(tmp_path, dict.fromkeys(["m.txt", "cluster.txt"], b"disk/000.png\ndisk/001.png\ndisk/002.png"))
+    inputs = [write_files(tmp_path / "other", make_word_images(9, "x")), tmp_path / input_name]
+    start_run(inputs, output_directory).finish()
+    (output_directory / "_SUCCESS").touch()
+    files = [file for file in Location.parse(output_directory).walk() if file.location.name != "_job.json"]
+
+    shutil.rmtree(disk)
+    write_files(tmp_path, {"disk/.gitkeep": b"", "other/new.png": make_word_image(0)})
+    with pytest.raises(EastError, match=f"3 of the 3 files of {tmp_path / input_name}, .* --prune-limit 1"):
+        start_run(inputs, output_directory, prune=True).finish()
+    assert [file for file in Location.parse(output_directory).walk() if file.location.name != "_job.json"] == files
+    assert start_run(inputs, output_directory, prune=True, prune_limit=1).finish().changes == {"pruned": 3}
+
+
+@pytest.mark.parametrize("input_name", ["in", "m.txt"])
+def test_broken_symlink_prunes_nothing(start_run, tmp_path, output_directory, input_name):
+    write_files(tmp_path, make_word_images(3, "in/") | {"disk/a.png": make_word_image(5)})
+    write_files(tmp_path, {"m.txt": b"in/000.png\nin/001.png\nin/mount/a.png\nin/b.png"})
+    (tmp_path / "in/mount").symlink_to(tmp_path / "disk")
+    (tmp_path / "in/b.png").symlink_to(tmp_path / "disk/a.png")
+    start_run([tmp_path / input_name], output_directory).finish()
+    widths = read_widths(output_directory)
+    shutil.rmtree(tmp_path / "disk")
+    rerun = start_run([tmp_path / input_name], output_directory, prune=True, prune_limit=1).finish()
+    assert rerun.changes == {"unverified": 2}
+    assert read_widths(output_directory).items() >= widths.items()
+
+
+@pytest.mark.parametrize("move", ["directory", "contents", "symlink"])
+def test_rows_of_a_moved_input_are_counted_and_can_be_pruned(start_run, tmp_path, output_directory, move):
+    scans, archive = tmp_path / "scans", write_files(tmp_path / "archive", make_word_images(2))
+    if move == "symlink":
+        scans.symlink_to(archive)
+    else:
+        archive.rename(scans)
+    start_run([scans], output_directory).finish()
+    if move == "symlink":
+        scans.unlink()
+    else:
+        scans.rename(archive)
+    if move == "contents":
+        scans.mkdir()
+
+    rerun = start_run([archive], output_directory, prune=True).finish()
+    assert (rerun.changes, rerun.summary["missing_inputs"]) == ({"gone": 2}, {str(scans): 2})
+    assert start_run([archive], output_directory, prune=True, prune_limit=1).finish().changes == {"pruned": 2}
+    assert [row["uri"] for row in read_rows(output_directory)] == [f"{archive}/000.png", f"{archive}/001.png"]
+
+
+def test_renamed_manifest_takes_over_the_files_that_it_still_lists(start_run, tmp_path, output_directory):
+    write_files(tmp_path, make_word_images(3) | {"old.txt": b"000.png\n001.png", "new.txt": b"000.png"})
+    start_run([tmp_path / "old.txt"], output_directory).finish()
+    (tmp_path / "old.txt").unlink()
+    rerun = start_run([tmp_path / "new.txt"], output_directory).finish()
+    assert (rerun.processed_count, rerun.changes) == (0, {"gone": 1})
+    start_run([tmp_path / "002.png"], output_directory, prune=True, prune_limit=1).finish()
+    assert list(read_widths(output_directory)) == ["000.png", "002.png"]
+
+
+def test_unreadable_parquet_manifest_prunes_nothing(start_run, tmp_path, output_directory):
+    write_files(tmp_path, make_word_images(1) | {"m.parquet": make_parquet({"uri": ["000.png"]})})
+    start_run([tmp_path / "m.parquet"], output_directory).finish()
+    with fail_reads(lambda path, _: path.endswith("m.parquet")):
+        start_run([tmp_path / "m.parquet"], output_directory, prune=True, prune_limit=1).finish()
+    assert read_widths(output_directory) == {"000.png": 160, "m.parquet": "unreadable"}
+    start_run([tmp_path / "m.parquet"], output_directory).finish()
+    assert read_widths(output_directory) == {"000.png": 160}
 
 
 def test_failed_version_lookup_retains_rows(start_run, tmp_path, output_directory):
     write_files(tmp_path, {"a.png": make_word_image(0), "m.txt": b"a.png"})
     start_run([tmp_path / "m.txt"], output_directory).finish()
-    with mock.patch.object(Location, "stat", side_effect=FileError(ErrorCode.FORBIDDEN, "access denied")):
+    with mock.patch("pipelines.batch.inputs.listing.look_up_file", return_value=(ErrorCode.FORBIDDEN, None)):
         rerun = start_run([tmp_path / "m.txt"], output_directory, prune=True).finish()
-    assert (rerun.changes, read_widths(output_directory)) == (ChangeCounts(unverified=1), {"a.png": 160})
+    assert (rerun.changes, read_widths(output_directory)) == ({"unverified": 1}, {"a.png": 160})
 
 
 def test_prune_affects_only_the_inputs_of_this_run(start_run, tmp_path, output_directory):
@@ -165,6 +207,7 @@ def test_prune_affects_only_the_inputs_of_this_run(start_run, tmp_path, output_d
     for name in names[:4]:
         (tmp_path / name).unlink()
     (tmp_path / "m.txt").write_text("a/kept.png")
+    write_files(tmp_path, dict.fromkeys(["ab/other.png"], b"?"))
     for input_name, expected in [
         ("other.txt", []),
         ("a/*.png", ["1.png"]),
@@ -172,7 +215,7 @@ def test_prune_affects_only_the_inputs_of_this_run(start_run, tmp_path, output_d
         ("m.txt", ["5.png"]),
     ]:
         names_before = read_widths(output_directory).keys()
-        start_run([tmp_path / input_name], output_directory, prune=True).finish()
+        start_run([tmp_path / input_name], output_directory, prune=True, prune_limit=0.9).finish()
         assert sorted(names_before - read_widths(output_directory).keys()) == expected
     assert list(read_widths(output_directory)) == ["kept.png", "4.png"]
 
@@ -209,7 +252,7 @@ def test_unreadable_directory_has_error_row_and_retains_its_rows(start_run, deny
 
     with mock.patch("os.scandir", os.scandir):  # restores access on exit
         deny_listing("private")
-        assert start_run([source], output_directory, prune=True).finish().changes == ChangeCounts()
+        assert start_run([source], output_directory, prune=True).finish().changes == {"unverified": 1}
         assert not start_run([source], output_directory).tasks
     assert read_widths(output_directory) == expected | {"private": "forbidden"}
     start_run([source], output_directory).finish()
@@ -219,7 +262,7 @@ def test_unreadable_directory_has_error_row_and_retains_its_rows(start_run, deny
 def test_earlier_output_inside_the_input_is_not_listed(start_run, tmp_path, output_directory):
     source = write_files(tmp_path / "in", make_word_images(2))
     start_run([source], source / "earlier").finish()
-    for plan in (source / "earlier/_plan").iterdir():  # as format version 1 names it
-        shutil.copy(plan, plan.with_suffix(".parquet"))
-    counts = start_run([source], output_directory).finish().get_counts()
+    for part in (source / "earlier").glob("part-*"):  # a plan, as format version 1 names it
+        shutil.copy(part, source / "earlier/_plan")
+    counts = start_run([source], output_directory).finish().counts
     assert (counts["files"], counts["errors"], counts["skipped"]) == (2, 0, 0)

@@ -1,18 +1,23 @@
 import functools
+import pickle
 from contextlib import closing
 
 import psutil
 import pytest
 
-from east_core import Detector, EastError, Limits, Options
+from east_core import Detector, EastError
 from east_core.devices import has_gpu
 from east_core.model.directory import Model
-from pipelines.batch.detector_factory import DetectorFactory
-from pipelines.batch.isolated_detector import DetectorProcessConfig, IsolatedDetector
-from pipelines.batch.items import FetchedFile, ItemKind, WorkItem
-from pipelines.batch.memory_limit import DETECTOR_MODULE, MemoryLimit
+from pipelines.batch.entries import Entry, EntryKind
+from pipelines.batch.planning.tasks import Action, Change
+from pipelines.batch.workers.detector_process import load_detector
+from pipelines.batch.workers.fetching import FetchedFile, FetchRequest
+from pipelines.batch.workers.isolated_detector import IsolatedDetector
+from pipelines.batch.workers.memory_limit import DETECTOR_MODULE, MemoryLimit
 from tests.support import wait_until
 from tests.support.batch import FaultInjectingDetector, make_word_image
+
+pytestmark = pytest.mark.slow
 
 
 def list_detector_processes():
@@ -20,13 +25,13 @@ def list_detector_processes():
 
 
 def open_detector(create_detector, timeout_s=600, memory_bytes=8e9):
-    config = DetectorProcessConfig(create_detector, timeout_s, max_threads=3)
-    return closing(IsolatedDetector(config, MemoryLimit(memory_bytes, memory_bytes)))
+    return closing(IsolatedDetector(create_detector, timeout_s, 3, MemoryLimit(memory_bytes, memory_bytes)))
 
 
 def detect_contents(detector, contents):
-    files = [FetchedFile(WorkItem("uri", ItemKind.NAMED), None, content, 1) for content in contents]
-    return [row for _, [(row, _)] in detector.detect_files(files)]
+    request = FetchRequest(0, Entry("uri", EntryKind.NAMED, "uri"), Change(Action.READ))
+    files = [FetchedFile(request, None, content) for content in contents]
+    return [pickle.loads(row) for _, [(row, _)] in detector.detect_files(files)]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +58,7 @@ def test_concurrent_files_keep_their_order_and_external_kill_produces_no_error_r
     existing_processes = list_detector_processes()
     contents = [make_word_image(index) for index in range(20)]
     with open_detector(FaultInjectingDetector.create_warmed_up) as detector:
-        detector.start()
+        detect_contents(detector, contents[:1])
         [child] = set(list_detector_processes()) - set(existing_processes)
         child.kill()
         wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE, "the kill")
@@ -72,6 +77,5 @@ def test_model_load_failure_raises():
 
 @pytest.mark.skipif(has_gpu(), reason="requires a machine without a GPU")
 def test_unusable_reserved_gpu_raises():
-    factory = DetectorFactory("small", Model.open("small").digest, "torch", Options(), Limits(), has_reserved_gpu=True)
     with pytest.raises(EastError, match="GPU"):
-        factory()
+        load_detector("small", Model.open("small").digest, engine="torch", device="gpu")

@@ -84,6 +84,26 @@ def test_csv_file_names_may_start_with_hash(list_uris, tmp_path, header):
     assert list_uris(tmp_path / "m.csv") == [f"{tmp_path}/# 1.png", f"{tmp_path}/#2.png"]
 
 
+@pytest.mark.parametrize(
+    ("name", "lines", "expected"),
+    [
+        ("m.txt", ["0001", "0002", "image", "0003"], ["0001", "0002", "image", "0003"]),
+        ("m.txt", ["image", "0001", "# 2", "# a note", "path"], ["image", "0001", "# 2", "path"]),
+        ("m.csv", ["0001", "image", "0003"], ["0001", "image", "0003"]),
+        ("m.csv", ["file", "0001", "image", "0003"], ["0001", "image", "0003"]),
+        ("m.csv", ["path,type", "0001,file", "0003,file"], ["0001", "0003"]),
+    ],
+)
+def test_line_that_names_a_file_is_never_skipped(list_uris, tmp_path, name, lines, expected):
+    write_files(tmp_path, dict.fromkeys(["0001", "image", "# 2"], b"x") | {name: "\n".join(lines).encode()})
+    assert list_uris(tmp_path / name) == [f"{tmp_path}/{path}" for path in expected]
+
+
+def test_text_manifest_of_missing_files_has_no_title_lines(list_uris, tmp_path):
+    (tmp_path / "m.txt").write_text("0001\n0002\nimage\n0003\n")
+    assert list_uris(tmp_path / "m.txt") == [f"{tmp_path}/{path}" for path in ("0001", "0002", "image", "0003")]
+
+
 def test_parquet_manifests_and_named_columns(list_uris, root):
     write_files(root, {"m.parquet": make_parquet({"label": ["x", "y", "z"], "where": [*URIS, None]})})
     write_files(root, {"lists/1.csv": b"path,where\nno.png,a.png\n", "lists/2.csv": b"where\n./sub/b.png\n"})

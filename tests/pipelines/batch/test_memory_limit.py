@@ -4,7 +4,7 @@ import sys
 import psutil
 import pytest
 
-from pipelines.batch.memory_limit import DETECTOR_MODULE, MemoryLimit
+from pipelines.batch.workers.memory_limit import DETECTOR_MODULE, MemoryLimit
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from east_core import Options
-from pipelines.batch.output_settings import OutputSettings
+from pipelines.batch.state.migration import upgrade_job
+from pipelines.batch.state.output import OutputSettings
 from tests.support import ROOT
 
 VERSION_1_JOB = json.loads((ROOT / "tests/fixtures/format_v1/batch_output/_job.json").read_text())
@@ -29,5 +30,5 @@ def make_settings(bundled_model="small", **options):
     ],
 )
 def test_only_requested_differences_conflict_with_version_1_output(stored_changes, requested, expected_names):
-    stored = OutputSettings.from_job(VERSION_1_JOB | {"settings": VERSION_1_JOB["settings"] | stored_changes})
+    stored = upgrade_job(VERSION_1_JOB | {"settings": VERSION_1_JOB["settings"] | stored_changes})
     assert [conflict.split()[0] for conflict in make_settings(**requested).describe_conflicts(stored)] == expected_names

@@ -14,67 +14,79 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from tempfile import SpooledTemporaryFile
+from typing import Any
 
 import psutil
 
 from east_core.detection.rows import make_error_row
 from east_core.errors import EastError, ErrorCode, FileError
-from pipelines.batch.items import FetchedFile
-from pipelines.batch.memory_limit import DETECTOR_MODULE, MemoryLimit
-from pipelines.batch.row_buffer import RowBuffer
-
-if TYPE_CHECKING:
-    from east_core import Detector
+from pipelines.batch.workers.fetching import FetchedFile
+from pipelines.batch.workers.memory_limit import DETECTOR_MODULE, MemoryLimit
 
 _MAX_START_ATTEMPTS = 3
-_MAX_IN_FLIGHT_BYTES = 256 << 20
+_MAX_IN_FLIGHT_BYTES, _MAX_IN_MEMORY_ROW_BYTES = 256 << 20, 8 << 20
 _SOCKET_BUFFER_BYTES = 4 << 20  # a typical file is then sent without blocking; the kernel may grant less
 _MEMORY_POLL_INTERVAL_S = 0.25
 
 
-@dataclass(frozen=True)
-class DetectorProcessConfig:
-    create_detector: Callable[[], "Detector"]
-    """Pickled, and called in the child process."""
-    page_timeout_s: float
-    max_threads: int
-    """The maximum number of files that the detector processes concurrently."""
+class RowBuffer:
+    """Pickled rows, which are spooled to a temporary file if they are large, as the crops of a long PDF are."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(_MAX_IN_MEMORY_ROW_BYTES)  # noqa: SIM115 - closed by `close`
+        self.close = self._file.close
+        self.clear()
+
+    def clear(self) -> None:
+        self._file.seek(0)
+        self._rows: list[tuple[int, str | None]] = []  # the size and the error of each
+        self.byte_count = self.page_count = 0
+        self.error: str | None = None  # the first one
+
+    def append(self, pickled_row: bytes, error: str | None) -> None:
+        self._file.write(pickled_row)
+        self._rows.append((len(pickled_row), error))
+        self.byte_count += len(pickled_row)
+        self.page_count += error is None
+        self.error = self.error or error
+
+    def __iter__(self) -> Iterator[tuple[bytes, str | None]]:
+        self._file.seek(0)
+        for size, error in self._rows:
+            yield self._file.read(size), error
 
 
-@dataclass
 class _Request:
-    file: FetchedFile
-    rows: RowBuffer = field(default_factory=RowBuffer)
-    process: "_DetectorProcess | None" = None
-    """The process that has the file, or None if the rows are complete."""
-
-    @property
-    def size(self) -> int:
-        return len(self.file.content) if isinstance(self.file.content, bytes) else 0
-
-    def clear_rows(self) -> None:
-        self.rows.close()
-        self.rows = RowBuffer()
+    def __init__(self, file: FetchedFile) -> None:
+        self.file, self.rows = file, RowBuffer()
+        self.key = file.request.entry.row_uri, file.member
+        self.size = len(file.content) if isinstance(file.content, bytes) else 0
+        self.process: _DetectorProcess | None = None  # the one that has the file, until the rows are complete
 
     def set_error(self, error: FileError) -> None:
-        self.clear_rows()
-        self.rows.append(pickle.dumps(make_error_row(error, *self.file.key)))
+        self.rows.clear()
+        self.rows.append(pickle.dumps(make_error_row(error, *self.key)), error.message)
 
 
 class IsolatedDetector:
-    """A proxy for a `Detector` in a child process, which is started on demand and replaced after a failure."""
+    """A proxy for a `Detector` in a child process, which is started on demand and replaced after a failure.
 
-    def __init__(self, config: DetectorProcessConfig, memory_limit: MemoryLimit) -> None:
-        self._config, self._memory_limit = config, memory_limit
+    Args:
+        create_detector: Pickled, and called in the child process.
+        max_threads: The maximum number of files that the detector processes concurrently.
+    """
+
+    def __init__(
+        self, create_detector: Callable[[], Any], page_timeout_s: float, max_threads: int, memory_limit: MemoryLimit
+    ) -> None:
+        self._start_process = partial(_DetectorProcess, create_detector, page_timeout_s, max_threads, memory_limit)
+        self.max_threads = max_threads
+        self.startup_s = 0.0  # the total time spent loading the model
         self._main_process: _DetectorProcess | None = None
         self._retry_process: _DetectorProcess | None = None
-
-    def start(self) -> None:
-        """Load the model unless it is loaded. Raises EastError if that fails."""
-        self._main_process = self._ensure_running(self._main_process)
 
     def detect_files(self, files: Iterable[FetchedFile]) -> Iterator[tuple[FetchedFile, RowBuffer]]:
         """Yield each file in order with its rows, which are valid until the next file is requested.
@@ -125,7 +137,7 @@ class IsolatedDetector:
 
     def _retry_alone(self, request: _Request) -> None:
         """Another file or a signal may have terminated the main process, so only a second failure is this file's."""
-        request.clear_rows()
+        request.rows.clear()
         self._retry_process = self._ensure_running(self._retry_process)
         self._retry_process.submit(request)
         try:
@@ -140,7 +152,9 @@ class IsolatedDetector:
         if process:
             process.close()
         for _ in range(_MAX_START_ATTEMPTS):
-            process = _DetectorProcess(self._config, self._memory_limit)
+            start_time = time.monotonic()
+            process = self._start_process()
+            self.startup_s += time.monotonic() - start_time
             if not (error := process.termination_error):
                 return process
         raise EastError(f"the model cannot be loaded on {socket.gethostname()}: {error}")
@@ -149,10 +163,12 @@ class IsolatedDetector:
 class _DetectorProcess:
     """One child process. After any failure it is killed, and `termination_error` has the first cause."""
 
-    def __init__(self, config: DetectorProcessConfig, memory_limit: MemoryLimit) -> None:
+    def __init__(
+        self, create_detector: Callable[[], Any], timeout_s: float, max_threads: int, memory_limit: MemoryLimit
+    ) -> None:
         self.termination_error: FileError | None = None
         self.thread_count = 0
-        self._timeout_s = config.page_timeout_s
+        self._timeout_s = timeout_s
         self._requests: dict[int, _Request] = {}
         self._request_ids = count()
         self._socket, child_socket = socket.socketpair()  # the child exits when the parent's end closes
@@ -168,7 +184,7 @@ class _DetectorProcess:
             )
         threading.Thread(target=self._monitor_memory, args=[memory_limit], daemon=True).start()
         with self._terminate_on_failure():
-            self._socket.sendall(pickle.dumps((config.create_detector, config.max_threads)))
+            self._socket.sendall(pickle.dumps((create_detector, max_threads)))
             self.thread_count = self._receive_response()
             self._socket.settimeout(self._timeout_s)
 
@@ -177,17 +193,17 @@ class _DetectorProcess:
         request_id = next(self._request_ids)
         self._requests[request_id], request.process = request, self
         with self._terminate_on_failure():
-            self._socket.sendall(pickle.dumps((request_id, request.file.content, *request.file.key)))
+            self._socket.sendall(pickle.dumps((request_id, request.file.content, *request.key)))
 
     def wait(self, request: _Request) -> None:
         """Receive the request's rows. Raises FileError if the process terminates before the last one."""
         with self._terminate_on_failure():
             while request.process and not self.termination_error:
-                request_id, pickled_row = self._receive_response()
+                request_id, pickled_row, error = self._receive_response()
                 if pickled_row is None:
                     self._requests.pop(request_id).process = None
                 else:
-                    self._requests[request_id].rows.append(pickled_row)
+                    self._requests[request_id].rows.append(pickled_row, error)
         if request.process and self.termination_error:
             raise self.termination_error
 

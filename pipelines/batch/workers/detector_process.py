@@ -3,8 +3,8 @@
 All messages are pickles on one socket:
 
     parent -> child:  (create_detector, max_threads) once, then (request_id, data, uri, member) for each file
-    child -> parent:  the thread count once, then (request_id, pickled row) for each row and (request_id, None) at the
-                      end of a file, in any order between files; or a FileError at any time, which is fatal
+    child -> parent:  the thread count once, then (request_id, pickled row, its error) for each row and
+                      (request_id, None, None) at the end of a file; or a FileError at any time, which is fatal
 """
 
 import os
@@ -15,9 +15,20 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from east_core import EastError, ErrorCode, FileError
+from east_core import Detector, EastError, ErrorCode, FileError
 from east_core.process import configure_process
+from pipelines.tracking.model_resolution import resolve_model
+
+
+def load_detector(model: str, digest: str, **arguments: Any) -> Detector:
+    """Return a warm, single-threaded detector. Raises EastError if `model` does not have `digest`."""
+    detector = Detector(resolve_model(model), threads=1, **arguments)
+    if detector.model.digest != digest:
+        raise EastError(f"model {model} changed during the job: expected digest {digest}, got {detector.model.digest}")
+    detector.warm_up()
+    return detector
 
 
 def _serve_requests(connection: socket.socket) -> None:
@@ -40,8 +51,8 @@ def _serve_requests(connection: socket.socket) -> None:
     def detect_file(request_id: int, data: bytes, uri: str, member: str | None) -> None:
         with report_failure():
             for row in detector.rows(data, uri, member):
-                send_response((request_id, pickle.dumps(row)))
-            send_response((request_id, None))
+                send_response((request_id, pickle.dumps(row), row["error"]))
+            send_response((request_id, None, None))
 
     with suppress(OSError), report_failure():
         create_detector, max_threads = pickle.load(requests)

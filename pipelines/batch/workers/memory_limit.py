@@ -7,7 +7,7 @@ from typing import Self
 
 import psutil
 
-DETECTOR_MODULE = "pipelines.batch.detector_process"
+DETECTOR_MODULE = "pipelines.batch.workers.detector_process"
 
 _NODE_MEMORY_FRACTION = 0.75  # the remainder is for the workers themselves and for Ray
 _MIN_PROCESS_BYTES = 1e9  # a smaller limit could fail ordinary pages

@@ -1,0 +1,1 @@
+"""What exists, and at which version: listings, manifests and shards."""

@@ -1,0 +1,1 @@
+"""What to do: the join of the listing with the stored entries."""

@@ -1,0 +1,1 @@
+"""Fetching, detection in a child process, and the commit of a part."""
