@@ -9,9 +9,11 @@ from east_core.detection.options import Options
 from east_core.detection.single_scale import ScoredQuads
 from east_core.geometry.jit import kernel
 from east_core.geometry.polygons import align_first_edge, compute_polygon_area, compute_quad_axes
-from east_core.layout.orientation import PatchClassifier, estimate_orientation
+from east_core.geometry.quads import as_quads
+from east_core.layout.orientation import estimate_orientation, order_mixed_directions
 from east_core.layout.reading_order import compute_line_boxes, compute_reading_order
 from east_core.layout.text_boxes import compute_group_mean
+from east_core.layout.word_votes import PatchClassifier
 
 
 class PageLayout(TypedDict, total=False):
@@ -34,9 +36,10 @@ def analyze_layout(classify: PatchClassifier, pixels: np.ndarray, boxes: ScoredQ
     if not len(quads):
         return {}
     rotation = None if options.orientation == "auto" else options.orientation
-    orientation = estimate_orientation(classify, pixels, quads, scores, rotation)
+    orientation = estimate_orientation(classify, pixels, as_quads(quads), rotation)
     quads = align_first_edge(quads, orientation.word_angles)
     order, cells, lines, blocks = compute_reading_order(quads, orientation.text_angle, orientation.is_right_to_left)
+    order = order_mixed_directions(orientation, order, cells)
     layout = PageLayout(
         cells=cells.astype(np.int32),
         lines=lines.astype(np.int32),

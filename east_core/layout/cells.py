@@ -13,10 +13,12 @@ MIN_LINE_PITCH = 0.5
 
 _MIN_GUTTER_WIDTH = 0.5
 _MIN_GUTTER_TO_SPACE_RATIO = 1.5  # to the page's median space, which is wide in a monospaced font
+_SPACE_WIDTH = 0.4
 _MAX_SPACE_WIDTH = 1.2
 _MAX_TAB_STOP_OFFSET = 0.35
 _MIN_TAB_STOP_LINES = 4  # one less beside a gap that is wider than a space
 _MIN_WIDE_GAP = 1.5
+_MAX_UNCOVERED_GAP = 2.0
 _MAX_MARKER_WIDTH = 2.5
 _MIN_ITEM_WIDTH = 6
 
@@ -31,12 +33,13 @@ def group_cells(words: TextBoxes, pairs: np.ndarray) -> np.ndarray:
     min_gutter_width = np.clip(_MIN_GUTTER_TO_SPACE_RATIO * median_space, _MIN_GUTTER_WIDTH, _MAX_SPACE_WIDTH)
     is_gutter = gap_widths > min_gutter_width * heights.min(1)  # the smaller height: a headline may follow body text
     if is_gutter.any():
-        follows_gap = np.ones(len(words), bool)
-        follows_gap[second] = is_gutter
+        left_aligned_counts = _count_tab_stop_lines(words, second[~is_gutter])[second]
+        right_aligned_counts = _count_tab_stop_lines(words.mirror(), first[~is_gutter])[first]
         min_line_counts = _MIN_TAB_STOP_LINES - (gaps > _MAX_SPACE_WIDTH)
-        is_gutter &= _count_tab_stop_lines(words, follows_gap)[second] >= min_line_counts
+        is_gutter &= np.maximum(left_aligned_counts, right_aligned_counts) >= min_line_counts
         is_wide = gaps > _MIN_WIDE_GAP
-        is_gutter[is_wide] |= _continues_vertically(words, first[is_wide], second[is_wide])
+        is_open, is_covered = _inspect_neighboring_lines(words, first[is_wide], second[is_wide])
+        is_gutter[is_wide] |= is_open | (~is_covered & (gaps[is_wide] > _MAX_UNCOVERED_GAP))
     return group_linked(len(words), first[~is_gutter], second[~is_gutter])
 
 
@@ -54,8 +57,13 @@ def attach_list_markers(words: TextBoxes, pairs: np.ndarray, cells: np.ndarray) 
     return segments[cells], np.bincount(segments) > 1
 
 
-def _count_tab_stop_lines(words: TextBoxes, follows_gap: np.ndarray) -> np.ndarray:
-    """Return for each word the number of consecutive lines in which a word starts at its x, after a gap."""
+def _count_tab_stop_lines(words: TextBoxes, inner_words: np.ndarray) -> np.ndarray:
+    """Return for each word the number of consecutive lines in which a word starts at its x, after a gap.
+
+    `inner_words` are the indices of the words that follow an ordinary space instead.
+    """
+    follows_gap = np.ones(len(words), bool)
+    follows_gap[inner_words] = False
     starts = np.flatnonzero(follows_gap)
     x, y, height = words.left[starts], words.y[starts], words.height[starts]
     windows, lower = words.find_in_windows(
@@ -69,21 +77,18 @@ def _count_tab_stop_lines(words: TextBoxes, follows_gap: np.ndarray) -> np.ndarr
     return np.bincount(tab_stops)[tab_stops]
 
 
-def _continues_vertically(words: TextBoxes, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return for the gap of each pair of words whether there is a line above or below that leaves its middle empty."""
-    y, height = words.y[first], words.height[first]
+def _inspect_neighboring_lines(words: TextBoxes, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return for the gap of each pair of words whether a neighboring line leaves it open, and whether one covers it."""
+    left, right, y, height = words.left[first], words.right[second], words.y[first], words.height[first]
     middle = (words.right[first] + words.left[second]) / 2
-    continues = np.zeros(len(first), bool)
-    for top, bottom in (-MAX_LINE_PITCH, -MIN_LINE_PITCH), (MIN_LINE_PITCH, MAX_LINE_PITCH):
-        gaps, others = words.find_in_windows(
-            words.left[first], y + top * height, words.right[second], y + bottom * height
-        )
+    has_line, is_covered = np.zeros((2, 2, len(first)), bool)
+    for side, (top, bottom) in enumerate([(-MAX_LINE_PITCH, -MIN_LINE_PITCH), (MIN_LINE_PITCH, MAX_LINE_PITCH)]):
+        gaps, others = words.find_in_windows(left, y + top * height, right, y + bottom * height)
         distances = abs(words.y[others] - y[gaps]) / height[gaps]
         min_distances = np.full(len(first), np.inf)
         np.minimum.at(min_distances, gaps, distances)
         is_in_nearest_line = distances < min_distances[gaps] + MIN_LINE_PITCH
-        covers_middle = abs(words.x[others] - middle[gaps]) < words.width[others] / 2 + 0.4 * height[gaps]
-        is_open = np.isfinite(min_distances)
-        is_open[gaps[is_in_nearest_line & covers_middle]] = False
-        continues |= is_open
-    return continues
+        covers_middle = abs(words.x[others] - middle[gaps]) < words.width[others] / 2 + _SPACE_WIDTH * height[gaps]
+        has_line[side, gaps] = True
+        is_covered[side, gaps[is_in_nearest_line & covers_middle]] = True
+    return (has_line & ~is_covered).any(0), is_covered.any(0)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from east_core.geometry.jit import kernel
+from east_core.layout.paragraphs import MAX_WRAPPED_CELL_LINES
 from east_core.layout.text_boxes import TextBoxes, compute_group_max, compute_group_min
 
 _MAX_ROW_OFFSET = 0.55
 _GUTTER_OFFSET = 0.3  # from the edge of a paragraph; a box may also reach this far across a gutter
 _MIN_HEADER_GAP = 1.2
 _MIN_PAIRED_FRACTION = 0.7
-_MAX_WRAPPED_CELL_LINES = 3
 _MAX_TABLE_ROW_GAP = 2.5
 _MAX_TABLE_TEXT_GAP = 1.0  # between a table's row and a row with only one cell
 
@@ -48,7 +48,7 @@ def order_segments(boxes: TextBoxes, labels: np.ndarray, stacks: np.ndarray) -> 
 
     # If only one cell of a row wraps, the cells after it stay on its first line, as an amount does beside its item.
     is_sole_wrapped = np.bincount(rows, paragraphs.line_count > 1)[rows] == 1
-    is_sole_wrapped &= paragraphs.line_count <= _MAX_WRAPPED_CELL_LINES
+    is_sole_wrapped &= paragraphs.line_count <= MAX_WRAPPED_CELL_LINES
     is_deferred = is_sole_wrapped[labels] & (boxes.y > first_y[labels])
     order = np.lexsort((boxes.y, labels, merged.x[labels], is_deferred, rows[labels]))
 
@@ -109,14 +109,9 @@ def _assign_rows(first_y: np.ndarray, last_y: np.ndarray, heights: np.ndarray) -
 
 def _split_at_gutter(region: _Paragraphs) -> np.ndarray | None:
     """Return each paragraph's side of the longest gutter: 0 above, 1 left, 2 right, 3 below. None without a gutter."""
-    prose = np.flatnonzero(region.line_count > 1)
-    if not len(prose):
+    if region.line_count.max() == 1:
         return None
-    # Each edge of a paragraph of prose is a candidate, which extends up and down to the text that crosses it.
-    offsets = _GUTTER_OFFSET * region.height
-    xs = np.concatenate([(region.left - offsets)[prose], (region.right + offsets)[prose]])
-    ys = np.tile((region.first_y + region.last_y)[prose] / 2, 2)
-    starts, stops, lengths = _extend_gutters(region.left + offsets, region.right - offsets, *region[2:4], xs, ys)
+    xs, starts, stops, lengths = _find_gutters(region, _GUTTER_OFFSET * region.height)
     for gutter in np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]:
         start, stop = _trim_headers(region, starts[gutter], stops[gutter])
         beside = region.take(np.arange(start, stop))
@@ -127,33 +122,43 @@ def _split_at_gutter(region: _Paragraphs) -> np.ndarray | None:
 
 
 @kernel
-def _extend_gutters(
-    left: np.ndarray, right: np.ndarray, first_y: np.ndarray, last_y: np.ndarray, xs: np.ndarray, ys: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Extend a vertical line from each point (`xs`, `ys`) through paragraphs that are sorted by `first_y`.
+def _find_gutters(region: _Paragraphs, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Extend a vertical line along each edge of each paragraph of prose, up and down to the text that crosses it.
+
+    Args:
+        region: Paragraphs sorted by `first_y`.
+        offsets: For each paragraph, the distance of its lines from its edges.
 
     Returns:
-        The start and stop index of the paragraphs beside each line, and its length with text on both sides.
+        Each line's x, the start and stop index of the paragraphs along it, and its length with text on both sides.
+        The length is 0 unless the paragraph faces other prose, or is long and faces any text.
     """
-    starts, stops, lengths = np.zeros(len(xs), np.int64), np.zeros(len(xs), np.int64), np.zeros(len(xs))
+    left, right, first_y, last_y, _, line_count = region
+    xs, lengths = np.zeros(2 * len(left)), np.zeros(2 * len(left))
+    starts, stops = np.zeros(len(xs), np.int64), np.zeros(len(xs), np.int64)
     for gutter in range(len(xs)):
-        x, start, stop = xs[gutter], 0, len(left)
-        for index in range(len(left)):
-            if left[index] < x < right[index]:
-                if first_y[index] > ys[gutter]:
-                    stop = index
-                    break
-                start = index + 1
-        left_top = right_top = np.inf
-        left_bottom = right_bottom = -np.inf
-        for index in range(start, stop):
-            if right[index] <= x:
-                left_top, left_bottom = min(left_top, first_y[index]), max(left_bottom, last_y[index])
-            else:
-                right_top, right_bottom = min(right_top, first_y[index]), max(right_bottom, last_y[index])
-        starts[gutter], stops[gutter] = start, stop
-        lengths[gutter] = max(min(left_bottom, right_bottom) - max(left_top, right_top), 0.0)
-    return starts, stops, lengths
+        paragraph, is_right_edge = gutter // 2, gutter % 2 == 1
+        if line_count[paragraph] == 1:
+            continue
+        x = right[paragraph] + offsets[paragraph] if is_right_edge else left[paragraph] - offsets[paragraph]
+        start, stop = paragraph, paragraph + 1
+        while start > 0 and not left[start - 1] + offsets[start - 1] < x < right[start - 1] - offsets[start - 1]:
+            start -= 1
+        while stop < len(left) and not left[stop] + offsets[stop] < x < right[stop] - offsets[stop]:
+            stop += 1
+        top, bottom, has_neighbor = np.inf, -np.inf, False  # of the text on the other side
+        own_top, own_bottom = first_y[paragraph], last_y[paragraph]
+        for other in range(start, stop):
+            if (left[other] + right[other] > 2 * x) != is_right_edge:
+                own_top, own_bottom = min(own_top, first_y[other]), max(own_bottom, last_y[other])
+                continue
+            top, bottom = min(top, first_y[other]), max(bottom, last_y[other])
+            if first_y[other] <= last_y[paragraph] and last_y[other] >= first_y[paragraph]:
+                has_neighbor |= line_count[other] > 1 or line_count[paragraph] > MAX_WRAPPED_CELL_LINES
+        if has_neighbor:
+            xs[gutter], starts[gutter], stops[gutter] = x, start, stop
+            lengths[gutter] = min(bottom, own_bottom) - max(top, own_top)
+    return xs, starts, stops, lengths
 
 
 def _trim_headers(region: _Paragraphs, start: int, stop: int) -> tuple[int, int]:
@@ -174,7 +179,7 @@ def _is_table(paragraphs: _Paragraphs, is_right: np.ndarray) -> bool:
     rows = _assign_rows(paragraphs.first_y, paragraphs.last_y, paragraphs.height)
     has_left, has_right = np.bincount(rows, ~is_right) > 0, np.bincount(rows, is_right) > 0
     paired_count = np.count_nonzero(has_left & has_right)
-    is_prose = paragraphs.line_count > _MAX_WRAPPED_CELL_LINES
+    is_prose = paragraphs.line_count > MAX_WRAPPED_CELL_LINES
     if paired_count < 3 and (is_prose & is_right).any() and (is_prose & ~is_right).any():
         return False  # two columns start at one height, and so may their footnotes
     return paired_count >= _MIN_PAIRED_FRACTION * min(has_left.sum(), has_right.sum())

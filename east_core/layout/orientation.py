@@ -2,47 +2,41 @@
 
 Angles are in radians, clockwise on screen. A word's text angle is the direction from its left end to its right end
 when it is upright, in right-to-left scripts too. For vertical CJK text it is the direction from top to bottom.
+Evidence is a difference of log-likelihoods; see `WordVotes.rotations`.
 """
 
 import cmath
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from east_core.geometry.jit import kernel
-from east_core.geometry.polygons import align_first_edge, compute_quad_axes
-from east_core.geometry.quads import as_quads, compute_sizes
-from east_core.geometry.spatial_index import label_connected_components
+from east_core.geometry.polygons import align_first_edge, compute_bounds
+from east_core.geometry.quads import as_complex, compute_axes, compute_sizes
+from east_core.geometry.spatial_index import find_overlapping_pairs
 from east_core.layout.adjacency import find_adjacent_words
-from east_core.layout.bidirectional import RIGHT_TO_LEFT_SCRIPTS
-from east_core.layout.patches import extract_patch
-from east_core.model.orientation import ROTATION_COUNT, SCRIPTS, Script
+from east_core.layout.bidirectional import RIGHT_TO_LEFT_SCRIPTS, WordDirection, compute_logical_order
+from east_core.layout.text_boxes import group_linked, select_group_min
+from east_core.layout.word_votes import QUARTER_TURN, PatchClassifier, WordVotes
+from east_core.model.orientation import SCRIPTS, Script
 
-PatchClassifier = Callable[[np.ndarray], np.ndarray]
-"""Maps patches to logits, as defined in `east_core.model.orientation`."""
-
-_QUARTER_TURN = math.pi / 2
 _VERTICAL_SCRIPT_INDICES = [SCRIPTS.index("cjk"), SCRIPTS.index("hangul")]
+_RIGHT_TO_LEFT_INDICES = [SCRIPTS.index(script) for script in RIGHT_TO_LEFT_SCRIPTS]
 
-# Patches are classified in rounds of doubling size, until the result is confident or _MAX_PATCH_COUNT is reached.
-_MAX_PATCH_COUNT = 24
-_FIRST_ROUND_RANGE = 2, 8
-_WORDS_PER_FIRST_ROUND_PATCH = 32
-_SCRIPT_PATCH_COUNT = 8  # an uncertain or right-to-left script gets at least this many votes
+_VOTER_COUNT_RANGE = 16, 48
+_WORDS_PER_VOTER = 12
+_MIN_PATCH_COUNT = 3  # on a page with fewer words, each word votes twice
+_ISOLATED_WORD_COUNT = 12
 
-# Thresholds for `_VoteSummary.confidence`. Upright is the default, so it needs the least evidence.
-_UPRIGHT_EXIT_CONFIDENCE = 0.5
-_ROTATED_EXIT_CONFIDENCE = 2.0
-_MIN_ROTATED_CONFIDENCE = 0.9
-_MIN_SCRIPT_PROBABILITY = 0.7
+_MIN_ROTATED_PAGE_EVIDENCE = 5.5
+_MIN_CROSSWISE_EVIDENCE = 3.0
+_MIN_UPSIDE_DOWN_EVIDENCE = 5.5
+_MIN_RECHECK_EVIDENCE = 1.5  # that a word is upside down, to classify more patches of its line
+_MIN_SCRIPT_PROBABILITY = 0.5
+_MIN_RIGHT_TO_LEFT_WORDS = 2  # among the voters of a left-to-right page, to search it for embedded phrases
 
 _TYPICAL_GLYPH_ASPECT_RATIO = 1.5  # height / width: the long axis of a less elongated box is not evidence
-_MAX_GLYPH_ASPECT_RATIO = 2.5  # a narrower box is a vertical word, not an "I" or a "1"
-_MIN_CROSSWISE_LENGTH = 1.8  # in median text heights
+_MAX_GLYPH_ASPECT_RATIO = 2.5
+_MIN_CROSSWISE_LENGTH = 1.4  # in median text heights: a shorter box is an "I" or a "1"
 
 
 class PageOrientation(NamedTuple):
@@ -51,180 +45,158 @@ class PageOrientation(NamedTuple):
     rotation: int  # 0, 90, 180 or 270 degrees clockwise
     script: Script | None  # None if the classifier is not confident
     text_angle: float  # of the majority of the words, including skew
-    word_angles: np.ndarray  # (N,): `text_angle`, plus a multiple of 90 degrees for words that run across it
+    word_angles: np.ndarray  # (N,): `text_angle`, plus a multiple of 90 degrees for words in another direction
+    votes: WordVotes
 
     @property
     def is_right_to_left(self) -> bool:
         return self.script in RIGHT_TO_LEFT_SCRIPTS
 
 
-class _Vote(NamedTuple):
-    """The probabilities for one patch. For the few patches of a page, lists are faster than arrays."""
-
-    rotations: list[float]  # that the glyphs are rotated by 0 to 3 quarter turns from the reference angle
-    scripts: list[float]
-    follows_long_axis: float
-
-    @property
-    def identifies_script(self) -> bool:
-        """False for a single digit or letter, whose long axis is vertical; true for a vertical CJK word."""
-        return self.follows_long_axis > 0.5 or sum(self.scripts[index] for index in _VERTICAL_SCRIPT_INDICES) > 0.9
-
-
-class _VoteSummary(NamedTuple):
-    """The combined votes of some words."""
-
-    quarter_turns: int  # the most probable rotation
-    confidence: float  # (2 * its mean probability - 1) * sqrt(word count): unanimity gives sqrt(word count)
-    script_index: int
-    script: Script | None
-
-
 def estimate_orientation(
-    classify: PatchClassifier, pixels: np.ndarray, quads: np.ndarray, scores: np.ndarray, rotation: int | None = None
+    classify: PatchClassifier, pixels: np.ndarray, quads: np.ndarray, rotation: int | None = None
 ) -> PageOrientation:
-    """Classify a few words of a page, long and high-scoring ones first, and combine their votes.
+    """Classify words from all over a page, and combine their votes.
 
     Args:
         classify: The orientation classifier.
         pixels: (H, W, 3) uint8 RGB page.
-        quads: (N, 4, 2) clockwise quads with positive areas, N >= 1.
-        scores: (N,) detection scores.
-        rotation: The page's rotation in degrees, if it is known. Script and crosswise words are still classified.
+        quads: (N, 4, 2) float64 clockwise quads with positive areas, N >= 1.
+        rotation: The page's rotation in degrees, if it is known. No word is then taken for upside down, but the script
+            and crosswise words are still classified.
     """
-    doubled_axes, aspect_ratios, suitabilities, main_doubled_axis, skew = _measure_long_axes(as_quads(quads))
-    voters = (-suitabilities * scores).argsort(kind="stable")[:_MAX_PATCH_COUNT]
-    min_count, max_count = _FIRST_ROUND_RANGE
-    first_count = min(max(len(quads) // _WORDS_PER_FIRST_ROUND_PATCH, min_count), max_count)
-    summary = _vote_on_page(classify, pixels, quads[voters], skew, first_count, is_rotation_known=rotation is not None)
+    along, across = map(as_complex, compute_axes(quads))
+    long_axes = np.where(abs(along) >= abs(across), along, across)
+    aspect_ratios = abs(long_axes) / np.minimum(abs(along), abs(across))
+    doubled_axes = (long_axes / abs(long_axes)) ** 2  # equal for opposite directions; squared again, for all four
+    weights = (aspect_ratios - _TYPICAL_GLYPH_ASPECT_RATIO).clip(0, 4)
+    skew = cmath.phase((weights + 0.1) @ doubled_axes**2) / 4
+
+    votes, voters = WordVotes(classify, pixels, quads, skew), _select_voters(quads, aspect_ratios)
+    votes.collect(voters, 2 if len(voters) < _MIN_PATCH_COUNT else 1)
     if rotation is None:
-        rotation = 90 * summary.quarter_turns if summary.confidence > _MIN_ROTATED_CONFIDENCE else 0
+        turns = int((votes.rotations.sum(0) + np.array([_MIN_ROTATED_PAGE_EVIDENCE, 0, 0, 0])).argmax())
+    else:
+        turns = rotation // 90
+    script_probabilities = _vote_on_script(votes, voters, aspect_ratios)
+    script_index = int(script_probabilities.argmax())
+    script = SCRIPTS[script_index] if script_probabilities[script_index] > _MIN_SCRIPT_PROBABILITY else None
 
-    text_angle = skew + math.radians(rotation)
-    runs_vertically = (main_doubled_axis * cmath.exp(-2j * text_angle)).real < 0
-    if runs_vertically and summary.script_index in _VERTICAL_SCRIPT_INDICES:
-        text_angle += _QUARTER_TURN
-    word_angles = np.full(len(quads), text_angle)
-    is_tall = (doubled_axes * cmath.exp(-2j * text_angle)).real < 0
-    if (is_tall & (aspect_ratios > _MAX_GLYPH_ASPECT_RATIO)).any():
-        word_angles += _QUARTER_TURN * _vote_on_crosswise_words(classify, pixels, quads, text_angle)
-    return PageOrientation(rotation, summary.script, text_angle, word_angles)
+    runs_vertically = (weights @ doubled_axes * cmath.exp(-2j * (skew + turns * QUARTER_TURN))).real < 0
+    text_turns = turns + int(runs_vertically and script_index in _VERTICAL_SCRIPT_INDICES)
+    text_angle = skew + text_turns * QUARTER_TURN
+    quads = align_first_edge(quads, text_angle)
+    word_turns = _vote_on_crosswise_words(votes, quads, text_turns)
+    if rotation is None:
+        word_turns[_find_upside_down_words(votes, quads, text_turns) & (word_turns == 0)] = 2
+    return PageOrientation(90 * turns, script, text_angle, text_angle + QUARTER_TURN * word_turns, votes)
 
 
-@kernel
-def _measure_long_axes(quads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, complex, float]:
-    """Measure the long axes as unit complex numbers. Squaring one makes opposite directions equal.
+def _select_voters(quads: np.ndarray, aspect_ratios: np.ndarray) -> np.ndarray:
+    """Return the indices of evenly spread words. The longest ones would be a biased sample, as of Latin in Arabic."""
+    count = int(np.clip(len(quads) // _WORDS_PER_VOTER, *_VOTER_COUNT_RANGE))
+    if len(quads) <= count:
+        return np.arange(len(quads))
+    words = np.flatnonzero(aspect_ratios >= min(_TYPICAL_GLYPH_ASPECT_RATIO, np.sort(aspect_ratios)[-count]))
+    words = words[quads[words].sum((1, 2)).argsort()]  # diagonally, which follows neither a column nor a row
+    return words[(2 * np.arange(count) + 1) * len(words) // (2 * count)]
 
-    Returns:
-        Each quad's squared axis, aspect ratio and suitability as a voter; the squared axes' weighted sum; and the skew.
+
+def _vote_on_script(votes: WordVotes, voters: np.ndarray, aspect_ratios: np.ndarray) -> np.ndarray:
+    """Return the mean probability of each script, discounted if there are few `voters`."""
+    probabilities = votes.get_scripts(voters)
+    # A single digit or letter fits several scripts; a single CJK character does not.
+    is_word = aspect_ratios[voters] >= _TYPICAL_GLYPH_ASPECT_RATIO
+    is_word &= votes.follows_long_axis[voters]
+    is_informative = is_word | (probabilities[:, _VERTICAL_SCRIPT_INDICES].sum(1) > 0.9)
+    return probabilities[is_informative].sum(0) / (is_informative.sum() + 0.5)
+
+
+def _vote_on_crosswise_words(votes: WordVotes, quads: np.ndarray, text_turns: int) -> np.ndarray:
+    """Return each word's quarter turns from the page's direction: 0, except in lines that run across it.
+
+    The first edge of `quads` has the page's direction, which is `text_turns` quarter turns from the skew.
     """
-    doubled_axes, aspect_ratios = np.empty(len(quads), np.complex128), np.empty(len(quads))
-    doubled_sum = quadrupled_sum = 0j
-    for k in range(len(quads)):
-        along_x, along_y, across_x, across_y = compute_quad_axes(quads[k])
-        width, height = math.hypot(along_x, along_y), math.hypot(across_x, across_y)
-        length, x, y = (width, along_x, along_y) if width >= height else (height, across_x, across_y)
-        axis = complex(x / length, y / length)
-        doubled_axes[k], aspect_ratios[k] = axis * axis, length / min(width, height)
-        weight = min(max(aspect_ratios[k] - _TYPICAL_GLYPH_ASPECT_RATIO, 0.0), 4.0)
-        doubled_sum += weight * doubled_axes[k]
-        quadrupled_sum += (weight + 0.1) * doubled_axes[k] * doubled_axes[k]  # equal for perpendicular axes too
-    suitabilities = np.empty(len(quads))
-    for k in range(len(quads)):
-        is_parallel = (doubled_axes[k] * doubled_sum.conjugate()).real >= 0
-        suitabilities[k] = min(aspect_ratios[k], 3.0) * (1 + is_parallel)
-    skew = math.atan2(quadrupled_sum.imag, quadrupled_sum.real) / 4
-    return doubled_axes, aspect_ratios, suitabilities, doubled_sum, skew
-
-
-def _classify_words(
-    classify: PatchClassifier, pixels: np.ndarray, words: Iterable[tuple[np.ndarray, bool]], reference_angle: float
-) -> list[_Vote]:
-    """Classify one patch for each (quad, whether to rotate its patch by 180 degrees) of `words`."""
-    patches, patch_turns, votes = [], [], []
-    for quad, is_flipped in words:
-        patch, angle = extract_patch(pixels, quad)
-        patches.append(patch[::-1, ::-1] if is_flipped else patch)
-        patch_turns.append(round((angle - reference_angle) / _QUARTER_TURN) + 2 * is_flipped)
-    for logits, turns in zip(classify(np.array(patches)).tolist(), patch_turns, strict=True):
-        rotations, shift = _softmax(logits[:ROTATION_COUNT]), -turns % ROTATION_COUNT
-        aligned_rotations = rotations[shift:] + rotations[:shift]
-        votes.append(_Vote(aligned_rotations, _softmax(logits[ROTATION_COUNT:]), rotations[0] + rotations[2]))
-    return votes
-
-
-def _softmax(logits: list[float]) -> list[float]:
-    max_logit = max(logits)
-    exponentials = [math.exp(logit - max_logit) for logit in logits]
-    total = sum(exponentials)
-    return [exponential / total for exponential in exponentials]
-
-
-def _find_most_probable(distributions: Iterable[list[float]]) -> tuple[int, float]:
-    """Return the most probable class of the mean of `distributions` and its probability; (0, 0) if there are none."""
-    sums = list(map(sum, zip(*distributions, strict=True)))
-    return (sums.index(max(sums)), max(sums) / sum(sums)) if sums else (0, 0.0)
-
-
-def _vote_on_page(
-    classify: PatchClassifier,
-    pixels: np.ndarray,
-    voters: np.ndarray,
-    skew: float,
-    first_count: int,
-    is_rotation_known: bool,
-) -> _VoteSummary:
-    """Classify the quads `voters` in order, and then again rotated by 180 degrees, until the vote is confident."""
-    words = ((quad, is_flipped) for is_flipped in (False, True) for quad in voters)
-    votes, count, max_count = list[_Vote](), first_count, min(2 * len(voters), _MAX_PATCH_COUNT)
-    while True:
-        votes += _classify_words(classify, pixels, islice(words, min(count, max_count) - len(votes)), skew)
-        summary = _aggregate_votes(votes, min(len(votes), len(voters)))
-        exit_confidence = _ROTATED_EXIT_CONFIDENCE if summary.quarter_turns else _UPRIGHT_EXIT_CONFIDENCE
-        has_rotation = is_rotation_known or summary.confidence > exit_confidence
-        has_script = count >= _SCRIPT_PATCH_COUNT or summary.script not in (None, *RIGHT_TO_LEFT_SCRIPTS)
-        if count >= max_count or (has_rotation and has_script):
-            return summary
-        count *= 2
-
-
-def _aggregate_votes(votes: list[_Vote], word_count: int) -> _VoteSummary:
-    """Combine `votes` that come from `word_count` different words."""
-    quarter_turns, rotation_probability = _find_most_probable(vote.rotations for vote in votes)
-    confidence = (2 * rotation_probability - 1) * math.sqrt(word_count)
-    index, script_probability = _find_most_probable(vote.scripts for vote in votes if vote.identifies_script)
-    script = SCRIPTS[index] if script_probability > _MIN_SCRIPT_PROBABILITY else None
-    return _VoteSummary(quarter_turns, confidence, index, script)
-
-
-def _vote_on_crosswise_words(
-    classify: PatchClassifier, pixels: np.ndarray, quads: np.ndarray, text_angle: float
-) -> np.ndarray:
-    """Return each word's quarter turns from `text_angle`: 0, except in lines that run across it, as margin notes do."""
-    quads = align_first_edge(quads, text_angle + _QUARTER_TURN)
-    heights, widths = compute_sizes(quads)
-    is_crosswise = heights > _MAX_GLYPH_ASPECT_RATIO * widths
-    if not is_crosswise.all():
-        is_crosswise &= heights > _MIN_CROSSWISE_LENGTH * np.median(heights[~is_crosswise])
-    voters = np.flatnonzero(is_crosswise)
-    if not len(voters):
-        return np.zeros(len(quads))
+    widths, heights = compute_sizes(quads)
+    is_tall = heights > _TYPICAL_GLYPH_ASPECT_RATIO * widths
+    if is_tall.any() and not is_tall.all():
+        is_tall &= heights > _MIN_CROSSWISE_LENGTH * np.median(heights[~is_tall])
+    if not is_tall.any():
+        return np.zeros(len(quads), np.int64)
 
     # The words of a line vote together. Short words, whose shape does not show their direction, join a neighbor.
-    members = np.flatnonzero(heights > 0.8 * widths)
-    pairs = members[find_adjacent_words(quads[members])]
-    lines = label_connected_components(len(quads), pairs[is_crosswise[pairs].any(1)])
-    votes_by_line = defaultdict(list)
-    for start in range(0, len(voters), _MAX_PATCH_COUNT):  # in batches, to bound the classifier's memory
-        batch = voters[start : start + _MAX_PATCH_COUNT]
-        votes = _classify_words(classify, pixels, ((quad, False) for quad in quads[batch]), text_angle)
-        for line, vote in zip(lines[batch].tolist(), votes, strict=True):
-            votes_by_line[line].append(vote)
+    members, voters = np.flatnonzero(heights > 0.8 * widths), np.flatnonzero(is_tall)
+    pairs = members[find_adjacent_words(np.roll(quads[members], -1, axis=1))]
+    lines = group_linked(len(quads), *pairs[is_tall[pairs].any(1)].T)
+    votes.collect(voters)
+    votes.collect(voters[np.bincount(lines[voters])[lines[voters]] == 1], 2)
+    rotations, scripts = np.zeros((len(quads), 4)), np.zeros((len(quads), len(SCRIPTS)))
+    np.add.at(rotations, lines[voters], np.roll(votes.rotations[voters], -text_turns, axis=1))
+    np.add.at(scripts, lines[voters], votes.get_scripts(voters))
+    turns = (rotations - _MIN_CROSSWISE_EVIDENCE * np.array([0, 1, 2, 1])).argmax(1)
+    # An even number of turns means stacked glyphs: a vertical CJK line, or a tall box that keeps the page's angle.
+    is_vertical_line = np.isin(scripts.argmax(1), _VERTICAL_SCRIPT_INDICES)
+    is_vertical_line &= np.bincount(lines, heights > _MAX_GLYPH_ASPECT_RATIO * widths, len(quads)) > 0
+    return np.where(turns % 2, turns, (turns + 1) * is_vertical_line)[lines]
 
-    line_turns = np.zeros(len(quads))
-    for line, votes in votes_by_line.items():
-        turns, _ = _find_most_probable(vote.rotations for vote in votes)
-        is_vertical_script = _find_most_probable(vote.scripts for vote in votes)[0] in _VERTICAL_SCRIPT_INDICES
-        # An even number of turns means stacked glyphs: a vertical CJK line, or a tall box that keeps the page's angle.
-        line_turns[line] = turns if turns % 2 else (turns + 1) * is_vertical_script
-    return line_turns[lines]
+
+def _find_upside_down_words(votes: WordVotes, quads: np.ndarray, text_turns: int) -> np.ndarray:
+    """Return for each word whether its line runs against the page's direction. See `_vote_on_crosswise_words`."""
+    widths, heights = compute_sizes(quads)
+    is_long = widths > _TYPICAL_GLYPH_ASPECT_RATIO * heights
+
+    def compute_evidence() -> np.ndarray:
+        rotations = np.roll(votes.rotations, -text_turns, axis=1)
+        return (rotations[:, 2] - rotations[:, [0, 1, 3]].max(1)) * is_long
+
+    # Beside the voters, check the words with the fewest neighbors: stamps and labels, not the lines of a paragraph.
+    unclassified = np.flatnonzero(is_long & (votes.patch_counts == 0))
+    if len(unclassified):
+        bounds = compute_bounds(quads) + np.median(heights) * np.array([-1, -1, 1, 1])
+        neighbor_counts = np.bincount(find_overlapping_pairs(bounds)[:, 0], minlength=len(quads))
+        votes.collect(unclassified[neighbor_counts[unclassified].argsort(kind="stable")[:_ISOLATED_WORD_COUNT]])
+    if not (compute_evidence() > _MIN_RECHECK_EVIDENCE).any():
+        return np.zeros(len(quads), bool)
+
+    lines = group_linked(len(quads), *find_adjacent_words(quads).T)
+
+    def confirm_lines() -> np.ndarray:
+        needs_recheck = compute_evidence() > _MIN_RECHECK_EVIDENCE
+        votes.collect(np.flatnonzero(needs_recheck), 2)
+        votes.collect(np.flatnonzero(is_long & np.isin(lines, lines[needs_recheck])))
+        return np.bincount(lines, compute_evidence()) > _MIN_UPSIDE_DOWN_EVIDENCE
+
+    if confirm_lines().any():  # the page may have more such lines, which the sample has missed
+        votes.collect(select_group_min(lines, -widths))
+    return confirm_lines()[lines]
+
+
+def order_mixed_directions(orientation: PageOrientation, order: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Return `order` with the phrases that run against the page's script, such as Latin in Arabic, in logical order.
+
+    Args:
+        orientation: The page's orientation.
+        order: (N,) the indices that sort the words, in the page's direction within each cell.
+        cells: (N,) the cell index of each sorted word.
+    """
+    votes, is_page_right_to_left = orientation.votes, orientation.is_right_to_left
+
+    def find_embedded_words() -> np.ndarray:
+        probabilities = votes.get_scripts(order)[:, _RIGHT_TO_LEFT_INDICES].sum(1)
+        return (votes.patch_counts[order] > 0) & (probabilities < 0.2 if is_page_right_to_left else probabilities > 0.9)
+
+    if not is_page_right_to_left and find_embedded_words().sum() < _MIN_RIGHT_TO_LEFT_WORDS:
+        return order
+    # Only phrases of two or more words change the order, so every second word finds them all.
+    votes.collect(order[1::2])
+    votes.collect(order[np.convolve(find_embedded_words(), [1, 1, 1])[1:-1] > 0])
+    is_embedded, order = find_embedded_words(), order.copy()
+    for cell in np.unique(cells[is_embedded]):
+        start, stop = np.searchsorted(cells, [cell, cell + 1])
+        from_left = np.arange(start, stop)[:: -1 if is_page_right_to_left else 1]
+        directions = [
+            WordDirection.LEFT_TO_RIGHT if flag == is_page_right_to_left else WordDirection.RIGHT_TO_LEFT
+            for flag in is_embedded[from_left]
+        ]
+        order[start:stop] = order[from_left[compute_logical_order(directions, is_page_right_to_left)]]
+    return order

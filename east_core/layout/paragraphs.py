@@ -16,6 +16,8 @@ from east_core.layout.text_boxes import (
     select_group_min,
 )
 
+MAX_WRAPPED_CELL_LINES = 3  # longer prose is rarely a cell of a form or receipt
+
 _MAX_HEIGHT_RATIO = 1.5
 _MAX_PITCH_RATIO = 1.3  # to the pitch of the previous or next line
 _MIN_INDENT = 0.7
@@ -28,7 +30,8 @@ _MAX_ROW_OFFSET = 0.35
 _MIN_ALIGNED_FRACTION = 0.75
 _MIN_BODY_WIDTH = 16  # wider prose is rarely a table's column
 _MAX_VALUE_WIDTH = 8  # of the cells beside such a column
-_MAX_GUTTER_TO_WIDTH_RATIO = 0.5
+_MAX_GUTTER_TO_WIDTH_RATIO = 0.5  # between columns of prose
+_MIN_PAGE_WIDTH = 22  # except between the pages of a spread
 
 
 def group_paragraphs(
@@ -104,7 +107,7 @@ def _classify_stacks(
     return (
         (wrapped_counts > _MIN_WRAPPED_FRACTION * (line_counts - 1))
         & (compute_group_max(stacks, boxes.width) > _MIN_PROSE_WIDTH * compute_group_mean(stacks, boxes.height))
-        & (np.bincount(stacks[segments]) > _MIN_WORDS_PER_LINE * line_counts)
+        & (np.bincount(stacks[segments]) >= _MIN_WORDS_PER_LINE * line_counts)
     )
 
 
@@ -127,18 +130,22 @@ def _find_row_starts(boxes: TextBoxes, stacks: np.ndarray, is_prose: np.ndarray)
     lines, others, is_on_right, offsets = lines[nearest], others[nearest], is_on_right[nearest], offsets[nearest]
 
     stack_lefts, stack_rights = compute_group_min(stacks, boxes.left), compute_group_max(stacks, boxes.right)
-    own, other, height = stacks[lines], stacks[others], boxes.height[lines]
+    own, other = stacks[lines], stacks[others]
+    height = compute_group_mean(stacks, boxes.height)[own]
     own_widths, other_widths = stack_rights[own] - stack_lefts[own], stack_rights[other] - stack_lefts[other]
     gutters = np.maximum(stack_lefts[other] - stack_rights[own], stack_lefts[own] - stack_rights[other])
     min_widths = np.minimum(own_widths, other_widths)
-    is_distant = (gutters > _MAX_GUTTER_TO_WIDTH_RATIO * min_widths) & (min_widths < _MIN_BODY_WIDTH * height)
+    is_distant = (gutters > _MAX_GUTTER_TO_WIDTH_RATIO * min_widths) & (min_widths < _MIN_PAGE_WIDTH * height)
+    line_counts = np.bincount(stacks)[own]
+    is_distant &= (line_counts > 2) | (min_widths < _MAX_VALUE_WIDTH * height)  # not two wrapped headings
     is_narrow = (own_widths < _MIN_BODY_WIDTH * height) | (other_widths < _MAX_VALUE_WIDTH * height)
     is_cell = is_distant | (is_narrow & ~is_prose[others])
     is_aligned = is_cell & (offsets < _MAX_ROW_OFFSET * height)
 
     sides = 2 * own + is_on_right
     aligned_counts, cell_counts = np.bincount(sides, is_aligned)[sides], np.bincount(sides, is_cell)[sides]
-    is_table = (aligned_counts >= 2) & (aligned_counts >= _MIN_ALIGNED_FRACTION * cell_counts)
+    is_table = aligned_counts >= _MIN_ALIGNED_FRACTION * cell_counts
+    is_table &= (aligned_counts > 1) | (line_counts <= MAX_WRAPPED_CELL_LINES)  # one may be a coincidence
     starts_row = np.zeros(len(boxes), bool)
     starts_row[lines[is_aligned & is_table]] = True
     return starts_row

@@ -28,7 +28,7 @@ class ReadingOrder(NamedTuple):
 
 
 def compute_reading_order(quads: np.ndarray, text_angle: float = 0.0, right_to_left: bool = False) -> ReadingOrder:
-    """Sort the words of a page. Words that run across or against the main direction follow the others.
+    """Sort the words of a page. A block that runs across or against the main direction follows the nearest one.
 
     Args:
         quads: (N, 4, 2) words.
@@ -36,16 +36,29 @@ def compute_reading_order(quads: np.ndarray, text_angle: float = 0.0, right_to_l
         right_to_left: Read words, table cells and columns from right to left.
     """
     angles = np.angle(as_complex(compute_axes(quads)[0]))
-    quarter_turns = np.rint((angles - text_angle) / (math.pi / 2)) % 4
-    order, starts = np.empty(len(quads), np.int64), np.empty((3, len(quads)), bool)
-    offset = 0
+    quarter_turns = np.rint((angles - text_angle) / (math.pi / 2)).astype(np.int64) % 4
+    ranks, labels = np.empty(len(quads), np.int64), np.empty((3, len(quads)), np.int64)
     for turns in np.unique(quarter_turns):
         words = np.flatnonzero(quarter_turns == turns)
-        word_order, labels = _order_parallel_words(quads[words], text_angle + turns * math.pi / 2, right_to_left)
-        order[offset : offset + len(words)] = words[word_order]
-        starts[:, offset : offset + len(words)] = np.diff(labels[:, word_order], prepend=-1) != 0
-        offset += len(words)
-    return ReadingOrder(order, *(starts.cumsum(1) - 1))
+        order, word_labels = _order_parallel_words(quads[words], text_angle + turns * math.pi / 2, right_to_left)
+        ranks[words[order]], labels[:, words] = np.arange(len(words)), word_labels + turns * len(quads)
+    blocks = labels[2]
+    order = np.lexsort((ranks, blocks, _find_anchor_blocks(quads, blocks, quarter_turns == 0)))
+    return ReadingOrder(order, *((np.diff(labels[:, order], prepend=-1) != 0).cumsum(1) - 1))
+
+
+def _find_anchor_blocks(quads: np.ndarray, blocks: np.ndarray, has_main_direction: np.ndarray) -> np.ndarray:
+    """Return for each word the block in the main direction that is nearest to its own block, or is its own."""
+    if has_main_direction.all() or not has_main_direction.any():
+        return blocks
+    import shapely  # deferred: most pages have one direction
+
+    points, anchors = shapely.points(quads.mean(1)), blocks.copy()
+    others = np.flatnonzero(~has_main_direction)
+    _, first_words, block_indices = np.unique(blocks[others], return_index=True, return_inverse=True)
+    nearest = shapely.STRtree(points[has_main_direction]).nearest(points[others[first_words]])
+    anchors[others] = blocks[has_main_direction][nearest][block_indices]
+    return anchors
 
 
 def _order_parallel_words(quads: np.ndarray, text_angle: float, right_to_left: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -30,6 +30,9 @@ class TextBoxes:
     def width(self) -> np.ndarray:
         return self.right - self.left
 
+    def mirror(self) -> "TextBoxes":
+        return TextBoxes(-self.right, -self.left, self.y, self.height)
+
     def merge(self, labels: np.ndarray) -> "TextBoxes":
         """Return one box for each group. Its `y` and `height` are means, weighted by width."""
         return TextBoxes(

@@ -6,7 +6,7 @@ import numpy as np
 
 from east_core.detection.engines import Engine
 from east_core.errors import EastError
-from east_core.layout.orientation import PatchClassifier
+from east_core.layout.word_votes import PatchClassifier
 from east_core.model.directory import Model
 from east_core.model.orientation import ORIENTATION_GRAPH_FILE, PATCHES_INPUT_NAME, find_orientation_directory
 

@@ -8,7 +8,6 @@ import torch
 from east_core import Detector, EastError
 from east_core.detection.engines.patch_classifier import create_patch_classifier
 from east_core.geometry.quads import as_quads, bounds_to_quads
-from east_core.layout.orientation import estimate_orientation
 from east_core.layout.patches import extract_patch
 from east_core.model.directory import BUNDLED_MODELS
 from east_core.model.orientation import SCRIPTS
@@ -107,15 +106,26 @@ def test_page_without_text_has_no_rotation_or_script(detector):
     assert (row["rotation"], row["script"]) == (None, None)
 
 
-def test_clear_upright_page_needs_one_classifier_call_with_two_patches(detector):
-    classify, batch_sizes = create_patch_classifier(detector.model, detector.engine), []
+@pytest.mark.parametrize("degrees", [60, 120, 180, 250])
+def test_steep_or_upside_down_label_on_an_upright_page_has_its_own_angle(detector, degrees):
+    rendered = RenderedPage(640, 420).fill(20, (20, 20, 620, 220))
+    label = RenderedPage(150, 50).line(10, 10, 26, ["Tuesday"]).rotate_clockwise(degrees)[0]
+    rendered.image.paste(label, (240, 245))
+    [page] = detector.detect(rendered.pixels)
+    assert page.rotation == 0
+    assert np.cos(page.text_angles[:-1]).min() > 0.99
+    assert np.cos(page.text_angles[-1] - np.radians(degrees)) > 0.98
 
-    def count_and_classify(patches):
-        batch_sizes.append(len(patches))
-        return classify(patches)
 
-    estimate_orientation(count_and_classify, TEXT_PAGE.pixels, as_quads(TEXT_PAGE.quads), np.ones(len(TEXT_PAGE.quads)))
-    assert batch_sizes == [2]
+def test_latin_phrase_in_a_hebrew_line_runs_left_to_right(detector):
+    rendered = RenderedPage(760, 260)
+    for y in range(20, 220, 40):
+        words = rendered.random.sample(HEBREW_WORDS, 5)
+        rendered.line(20, y, 24, [*words[:2], "Pacific", "Museum", *words[2:]] if y == 60 else words)
+    [page] = detector.detect(rendered.pixels)
+    assert page.script == "hebrew"
+    expected_quads = rendered.quads[np.array(rendered.lines) == 1][[6, 5, 4, 2, 3, 1, 0]]
+    assert page.quads[page.lines == 1].mean(1) == pytest.approx(expected_quads.mean(1), abs=10)
 
 
 def test_onnx_and_torch_classifiers_agree(detector):
