@@ -31,6 +31,13 @@ def read_box_table(file: LabelFile) -> list[AnnotatedBox] | None:
     Raises:
         EastError: a row does not match the header.
     """
+    try:
+        return _read_rows_below_header(file)
+    except csv.Error as error:
+        raise file.make_error("", f"not a table of boxes ({error}); check the format") from None
+
+
+def _read_rows_below_header(file: LabelFile) -> list[AnnotatedBox] | None:
     lines = file.iter_lines(strip=False)  # the name of pandas' index column is empty
     for _, line in lines:
         if len(match_leading_numbers(line.strip())) >= 4:

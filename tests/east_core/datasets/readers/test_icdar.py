@@ -103,6 +103,7 @@ INDEXED_ROWS = "".join(f"{index},1,2,30,2,30,40,1,40,a\n" for index in range(3))
         (INDEXED_ROWS, "the first column is a row index"),
         (f"x1,y1,x2,y2,x3,y3,x4,y4,text\n{INDEXED_ROWS}", "the first column is a row index"),
         ("x1,y1,x2,y2,text,language\n1,2,30,40,a,b,en", "line 2: 7 fields, but the header has 6"),
+        pytest.param("a" * 200_000, "not a table of boxes", id="long line"),
         ("x1;y1;x2;y2\n1;2,5;30;40", "line 2: expected a number in column y1, found '2,5'"),
         ("x1,y1,x2,y2,x3,z3,x4,y4\n1,2,30,2,30,40,1,40", "line 1: expected 8 numbers, found 0"),
     ],
