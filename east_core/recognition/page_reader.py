@@ -21,7 +21,7 @@ from east_core.recognition.strips import extend_strips, find_strips
 from east_core.recognition.tesseract import format_script_hint
 from east_core.scripts import detect_script
 
-_MIN_PAGE_SCORE = 0.5
+_MIN_PAGE_SCORE = 0.6
 _MIN_WARNING_LENGTH = 10  # of all boxes, in text heights; less may be a few false detections
 _MIN_CONFIDENT_SCORE = 0.9  # a model transcribes a script that it lacks with lower scores
 
