@@ -3,6 +3,8 @@ import json
 import os
 import tarfile
 import zipfile
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,11 +12,16 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from east_core import Detector
 from east_core.detection.rows import make_error_row
 from east_core.errors import ErrorCode, FileError
+from pipelines import results
+from pipelines.batch.workers.isolated_detector import IsolatedDetector
+from pipelines.batch.workers.memory_limit import MemoryLimit
 from pipelines.convert import driver
 from pipelines.storage import Location
 from tests.support import require_executable
+from tests.support.batch_run import LocalRun
 from tests.support.documents import extract_with_pdfium, make_row, render_page
 from tests.support.pages import RenderedPage, encode_pil_image
 
@@ -153,31 +160,46 @@ def test_detect_writes_the_pdfs_of_convert_and_does_not_read_them_as_inputs(east
 
 
 @pytest.mark.slow
-def test_batch_output_in_a_bucket_is_converted_on_ray(east, ray_cluster, s3, monkeypatch):
+def test_batch_output_gives_the_pdf_of_each_file_and_shard_member(east):
     require_executable("tesseract")
-    words, root = ["harbour", "window", "garden", "market", "bridge", "silver"], Location.parse(s3)
+    words = ["harbour", "window", "garden", "market", "bridge", "silver"]
     images = [encode_pil_image(RenderedPage(300, 100).line(20, 30, 30, [word]).image, "PNG") for word in words]
-    with tarfile.open("shard.tar", "w") as archive:
+    Path("in").mkdir()
+    with tarfile.open("in/shard.tar", "w") as archive:
         member = tarfile.TarInfo("./a.png")
         member.size = len(images[0])
         archive.addfile(member, io.BytesIO(images[0]))
-    with zipfile.ZipFile("shard.zip", "w") as archive:
+    with zipfile.ZipFile("in/shard.zip", "w") as archive:
         archive.writestr("b/c.png", images[1])
-    pq.write_table(pa.table({"name": ["same", "same"], "image": images[2:4]}), "shard.parquet")
-    for name in "shard.tar", "shard.zip", "shard.parquet":
-        (root / "in" / name).write_bytes(Path(name).read_bytes())
-    for name in "kept.png", "changed.png":
-        (root / "in" / name).write_bytes(images[4])
-    options = "--recognizer", "tesseract", "--id-column", "name", "--part-files", 2, "--workers", 1
-    assert east("batch", root / "in", "-o", root / "rows", *options).exit_code == 0
-    (root / "in/changed.png").write_bytes(images[5])
+    pq.write_table(pa.table({"id": ["same", "same"], "image": images[2:4]}), "in/shard.parquet")
+    for name in "caf\udce9.png", "changed.png":
+        Path("in", name).write_bytes(images[4])
+    create_detector = partial(Detector, threads=1, recognizer="tesseract")
+    with closing(IsolatedDetector(create_detector, 600, 1, MemoryLimit(8e9, 8e9))) as detector:
+        LocalRun(detector, ["in"], "rows").finish()
+    Path("in/changed.png").write_bytes(images[5])
 
-    monkeypatch.setattr(driver, "MIN_ROWS_FOR_RAY", 1)
-    result = east("convert", root / "rows", "--to", "pdf", "-o", root / "out")
-    assert "changed.png: the file has changed" in result.stderr
-    documents = {extract_with_pdfium(data)[0][0]: (name, data) for name, data in read_documents(root / "out").items()}
-    assert [documents[word][0] for word in words[:2]] == ["shard.tar/a.png.pdf", "shard.zip/b/c.png.pdf"]
+    assert "changed.png: the file has changed" in east("convert", "rows", "--to", "pdf", "-o", "out").stderr
+    documents = {extract_with_pdfium(data)[0][0]: (name, data) for name, data in read_documents().items()}
     assert documents.keys() == set(words[:5])
+    assert [documents[word][0] for word in words[:2]] == ["shard.tar/a.png.pdf", "shard.zip/b/c.png.pdf"]
     for word, image in zip(words[:5], images, strict=False):
         assert render_page(documents[word][1], size=(300, 100)).tobytes() == Image.open(io.BytesIO(image)).tobytes()
-    assert "0 written, 5 unchanged" in east("convert", root / "rows", "--to", "pdf", "-o", root / "out").stderr
+    assert "0 written, 5 unchanged" in east("convert", "rows", "--to", "pdf", "-o", "out").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("uses_ray", [False, True], ids=["in process", "on Ray"])
+def test_rows_inputs_and_documents_may_be_in_a_bucket(east, s3, uses_ray, monkeypatch, request):
+    if uses_ray:
+        request.getfixturevalue("ray_cluster")
+        monkeypatch.setattr(driver, "MIN_ROWS_FOR_RAY", 1)
+    monkeypatch.setattr(results, "JSON_CHUNK_BYTES", 1)
+    root = Location.parse(s3)
+    rows = [make_row([[f"word{index}"]], uri=f"{root}/in/{index}.png") for index in range(5)]
+    for row in rows[:4]:
+        Location.parse(row["uri"]).write_bytes(encode_pil_image(BLANK_PAGE, "PNG"))
+    (root / "rows.jsonl").write_bytes("".join(json.dumps(row) + "\n" for row in rows).encode())
+    for summary in "4 written, 0 unchanged, 1 failed", "0 written, 4 unchanged, 1 failed":
+        assert summary in east("convert", root / "rows.jsonl", "--to", "pdf", "-o", root / "out").stderr
+    assert read_words(root / "out") == {f"{index}.png.pdf": [f"word{index}"] for index in range(4)}
