@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from PIL import Image
 
-from benchmarks import inputs, large_pages
+from benchmarks import inputs
 from benchmarks.harness import Comparison, list_icdar_images
 from benchmarks.inputs import BenchmarkInput
 from east_core import Detector
+from east_core.geometry.quads import compute_sizes
 from east_core.imaging.decoding import open_document
 from tests.support.pages import encode_pil_image
 
@@ -47,10 +49,18 @@ def run(work_directory: Path) -> Iterator[Comparison]:
             peer = _measure_in_subprocess(name, case)
             note = f"peer {peer.peak_mb:,.0f} MB"
             if case.words is not None:
-                fractions = [large_pages.find_covered_words(case.words, result.quads).mean() for result in (east, peer)]
+                fractions = [find_covered_words(case.words, result.quads).mean() for result in (east, peer)]
                 note += f"; words covered {fractions[0]:.1%}, peer {fractions[1]:.1%}"
             yield Comparison(case.name, east.ms_per_page, peer.ms_per_page, name, "ms", east.peak_mb, note)
-    yield from large_pages.run(work_directory)
+
+
+def find_covered_words(words: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Return the mask of `words` that lie more than half inside one `predicted` box of at most 3x their height."""
+    word_polygons, boxes = (shapely.make_valid(shapely.polygons(quads.astype(float))) for quads in (words, predicted))
+    word, box = shapely.STRtree(boxes).query(word_polygons)
+    overlaps = shapely.area(shapely.intersection(word_polygons[word], boxes[box]))
+    is_tight = np.minimum(*compute_sizes(predicted[box])) <= 3 * np.minimum(*compute_sizes(words[word]))
+    return np.isin(np.arange(len(words)), word[(overlaps > shapely.area(word_polygons[word]) / 2) & is_tight])
 
 
 def _measure_in_subprocess(name: str, case: BenchmarkInput) -> Measurement:
@@ -60,7 +70,7 @@ def _measure_in_subprocess(name: str, case: BenchmarkInput) -> Measurement:
 
 
 def _measure_detector(name: str, files: list[Path]) -> Measurement:
-    detect_file = _create_east() if name == "east" else _create_rapidocr(name)
+    detect_file = _create_east() if name == "east" else create_rapidocr(name)
     contents = [file.read_bytes() for file in files]
     detect_file(list_icdar_images(1)[0].read_bytes())
     detect_file(encode_pil_image(Image.new("L", (2000, 1500)), "JPEG"))  # loads the kernels for large pages
@@ -75,7 +85,7 @@ def _create_east() -> FileDetector:
     return lambda data: [page.quads for page in detector.detect(data)]
 
 
-def _create_rapidocr(name: str) -> FileDetector:
+def create_rapidocr(name: str) -> FileDetector:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from rapidocr import EngineType, RapidOCR
 

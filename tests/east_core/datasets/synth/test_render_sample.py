@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -70,3 +72,15 @@ def test_vertical_text_has_one_column_box_for_each_run(tmp_path):
 def test_vertical_text_without_cjk_font_is_rejected():
     with pytest.raises(EastError, match="--kind vertical"):
         render_sample(0, kinds=[Kind.VERTICAL])
+
+
+def test_receipts_label_amounts_whole_and_lone_characters_but_no_rules():
+    texts = [text for seed in range(8) for text in render_sample(seed, kinds=[Kind.RECEIPT]).texts]
+    assert sum(bool(re.fullmatch(r"\d+[.,]\d\d", text)) for text in texts) > 30
+    assert {"-", "7"} <= set(texts)
+    assert not [text for text in texts if re.search(r"[-=*]{3}", text)]
+
+
+def test_some_patterned_pages_have_ink_but_no_word():
+    samples = [render_sample(seed, size=256, kinds=[Kind.PATTERN]) for seed in range(30)]
+    assert sum(not sample.texts and decode_image(sample.image).std() > 20 for sample in samples) >= 2
