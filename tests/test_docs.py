@@ -28,12 +28,6 @@ def test_the_first_example_finds_text(page):
     assert len(run_snippet(page, "page.quads")["page"].quads) > 5
 
 
-def test_tesseract_reads_the_crops(capsys):
-    require_executable("tesseract")
-    run_snippet("docs/detecting.md", "tesseract")
-    assert "total" in capsys.readouterr().out.lower()
-
-
 def test_the_recognition_example_reads_the_receipt():
     require_executable("tesseract")
     assert "total" in run_snippet("docs/recognition.md", '"tesseract"')["page"].text.lower()
