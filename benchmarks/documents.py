@@ -5,7 +5,6 @@ Needs `ocrmypdf`, `qpdf` and `pdftotext` on the path.
 
 import io
 import json
-import os
 import resource
 import subprocess
 from collections import Counter
@@ -17,14 +16,14 @@ import pikepdf
 from PIL import Image
 
 from benchmarks.harness import EAST, Comparison, link_files, run_command
-from benchmarks.recognition import TUNING_PAGE_COUNT
+from benchmarks.recognition import SETS
 from east_core import build_document
 from east_core.detection.rows import Row
 from east_core.imaging.decoding import open_document
 from tests.support.documents import extract_with_pdfium, extract_with_poppler, list_missing_words, make_row, render_page
 from tests.support.pages import encode_pil_image
 
-SHARED = Path(os.environ.get("EAST_SHARED", Path(__file__).parents[2] / "shared"))
+SHARED = Path(__file__).parents[2] / "shared"
 AWKWARD_FILES = {
     "cases": "a4_300dpi.png archive.jp2 cmyk.jpg digital.pdf exif_5.jpg exif_6.jpg fax_204x98.tif grey_16.png "
     "group4.tif lossy.webp palette.png phone.heic phone_mpo.jpg progressive.jpg rotate_90.pdf scanned.pdf "
@@ -103,15 +102,13 @@ def compare_sizes(inputs: Path, documents: Path, peer_directory: Path) -> Compar
 
 def write_scans(path: Path) -> list[Counter[str]]:
     """Write the held-out FUNSD forms and some SROIE receipts as one PDF without text. Return each page's words."""
+    forms, receipts = (sorted((SHARED / "data" / name).glob(SETS[name].file_pattern)) for name in ("funsd", "sroie"))
     pages = []
-    for file in sorted(SHARED.glob("data/funsd/images/*"))[TUNING_PAGE_COUNT:]:
-        fields = json.loads((file.parents[1] / "annotations" / f"{file.stem}.json").read_bytes())["form"]
-        text = " ".join(word["text"] for field in fields for word in field["words"])
+    for file in forms[len(forms) // 2 :]:
         image = Image.open(file)
-        pages.append((image, max(image.size) / FUNSD_PAGE_INCHES, text))
-    for file in sorted(SHARED.glob("data/sroie/*.jpg"))[len(pages) - SCAN_COUNT :]:
-        text = " ".join(line.split(",", 8)[-1] for line in file.with_suffix(".csv").read_text().splitlines())
-        pages.append((Image.open(file), RECEIPT_DPI, text))
+        pages.append((image, max(image.size) / FUNSD_PAGE_INCHES, SETS["funsd"].read_labels(file)))
+    for file in receipts[len(pages) - SCAN_COUNT :]:
+        pages.append((Image.open(file), RECEIPT_DPI, SETS["sroie"].read_labels(file)))
     with pikepdf.new() as pdf:
         for image, dpi, _ in pages:
             png = encode_pil_image(image, "PNG", dpi=(dpi, dpi), compress_level=1)
