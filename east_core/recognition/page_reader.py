@@ -84,7 +84,7 @@ class PageReader:
         line_spans = self.runner.recognize_lines(self._iter_crops(strips), script)
         text_height = self.runner.crop_height / (1 + 2 * self.runner.crop_margin)  # in the crops' pixels
         (widths, heights), axes = compute_sizes(strips), as_complex(compute_axes(strips)[0])
-        recognitions = {}
+        recognitions: dict[int, Recognition] = {}
         for strip, run, spans, axis, width, height in zip(strips, runs, line_spans, axes, widths, heights, strict=True):
             offsets = (as_complex(self.quads[boxes[run]] - strip[0]) * axis.conjugate()).real / width
             positions = (offsets / height + self.runner.crop_margin) * text_height
