@@ -9,7 +9,7 @@ from benchmarks.harness import Comparison
 
 AREAS = ["api", "nms", "orientation", "host", "detect", "batch", "serve", "prepare", "synth", "evaluate", "training"]
 SLOW_AREAS = ["batch_scale", "coco_text", "serve_memory", "recognition", "gpu", "gpu_training"]
-SLOW_AREAS += ["documents", "convert_scale", "large_pages", "scans"]
+SLOW_AREAS += ["blur", "report", "documents", "convert_scale", "large_pages", "scans"]
 
 
 def _format_number(value: float) -> str:

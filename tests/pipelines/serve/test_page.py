@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from east_core.imaging.decoding import decode_image
-from tests.support import wait_until
+from tests.support import ROOT, wait_until
 from tests.support.browser import get_scroll_width, launch_browser, open_url
 from tests.support.documents import extract_with_pdfium
 from tests.support.endpoint import run_server_process
@@ -127,7 +127,7 @@ def set_threshold(page, threshold):
 def choose_splitting_threshold(row):
     """Return a slider value that removes some but not all boxes of `row`."""
     scores = [detection["score"] for detection in row["detections"]]
-    threshold = round(min(scores) + 0.01, 2)
+    threshold = round(np.mean(scores), 2)
     assert min(scores) < threshold <= max(scores)
     return threshold
 
@@ -201,8 +201,8 @@ def test_failed_full_resolution_is_retried(page):
 
 
 @pytest.mark.parametrize("lines", [False, True])
-def test_boxes_and_text_equal_those_of_the_api_at_each_threshold(recognizer_page, recognizer_endpoint, jpeg, lines):
-    page = recognizer_page
+def test_boxes_and_text_equal_those_of_the_api_at_each_threshold(recognizer_page, recognizer_endpoint, lines):
+    page, jpeg = recognizer_page, (ROOT / "examples/street.jpg").read_bytes()
     page.get_by_label("Join words into lines").set_checked(lines)
     detect_file(page, "a.jpg", jpeg)
     [words] = request_detection(recognizer_endpoint, jpeg).json()["pages"]
