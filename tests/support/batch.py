@@ -128,12 +128,12 @@ def find_duplicate_rows(rows):
 
 
 class UnreliableRecognizer:
-    """Reads with a low score, and raises on a very long word."""
+    """Reads with a low score, and raises on a dark page."""
 
     def __call__(self, crops, script):
-        if any(crop.shape[1] > 8 * crop.shape[0] for crop in crops):
+        if any(crop.mean() < 100 for crop in crops):
             raise RuntimeError("out of memory")
-        return [("x" * 200, 0.05)] * len(crops)
+        return [("word", 0.05)] * len(crops)
 
 
 class CachingDetector(Detector):

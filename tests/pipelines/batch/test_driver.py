@@ -7,7 +7,7 @@ import shutil
 import mlflow
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from east_core import Detector
 from east_core.detection.result_schema import RESULT_SCHEMA, rows_to_table
@@ -124,13 +124,9 @@ def test_unavailable_gpu_is_rejected(east, ray_cluster, tmp_path):
 
 
 def test_warnings_are_counted_and_a_recognizer_exception_is_one_error_row(east, ray_cluster, tmp_path):
-    files = {
-        "a.png": make_word_image(0),
-        "b.png": make_word_image(1),
-        "c.png": encode_pil_image(
-            RenderedPage(640, 64).line(10, 10, 32, ["internationalizationlessness"]).image, "PNG"
-        ),
-    }
+    page = RenderedPage(640, 200).fill(24).image
+    images = {"a.png": page, "b.png": page, "dark.png": ImageOps.invert(page)}
+    files = {name: encode_pil_image(image, "PNG") for name, image in images.items()}
     recognizer = "tests.support.batch:UnreliableRecognizer"
     result = east("batch", write_files(tmp_path / "in", files), "-o", tmp_path / "out", "--recognizer", recognizer)
     assert result.exit_code == 0, result.stderr
