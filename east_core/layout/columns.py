@@ -109,15 +109,18 @@ def _assign_rows(first_y: np.ndarray, last_y: np.ndarray, heights: np.ndarray) -
 
 def _split_at_gutter(region: _Paragraphs) -> np.ndarray | None:
     """Return each paragraph's side of the longest gutter: 0 above, 1 left, 2 right, 3 below. None without a gutter."""
-    if region.line_count.max() == 1:
-        return None
     xs, starts, stops, lengths = _find_gutters(region, _GUTTER_OFFSET * region.height)
+    rejected, height = set(), region.height.mean()
     for gutter in np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]:
+        key = starts[gutter], stops[gutter], xs[gutter] // height  # the cells of a table's column share their gutter
+        if key in rejected:
+            continue
         start, stop = _trim_headers(region, starts[gutter], stops[gutter])
         beside = region.take(np.arange(start, stop))
         is_right = beside.left + beside.right > 2 * xs[gutter]
         if not _is_table(beside, is_right):
             return np.concatenate([np.zeros(start), 1 + is_right, np.full(len(region.left) - stop, 3)])
+        rejected.add(key)
     return None
 
 

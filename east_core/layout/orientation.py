@@ -27,11 +27,12 @@ _WORDS_PER_VOTER = 12
 _MIN_PATCH_COUNT = 3  # on a page with fewer words, each word votes twice
 _ISOLATED_WORD_COUNT = 12
 
-_MIN_ROTATED_PAGE_EVIDENCE = 5.5
+_MIN_PAGE_EVIDENCE = np.array([0, 7.0, 5.5, 7.0])  # for 0 to 3 quarter turns; upright photos often have vertical signs
 _MIN_CROSSWISE_EVIDENCE = 3.0
 _MIN_UPSIDE_DOWN_EVIDENCE = 5.5
 _MIN_RECHECK_EVIDENCE = 1.5  # that a word is upside down, to classify more patches of its line
 _MIN_SCRIPT_PROBABILITY = 0.5
+_MIN_LATIN_PROBABILITY = 0.7  # numbers and names vote for Latin on pages of any script
 _MIN_RIGHT_TO_LEFT_WORDS = 2  # among the voters of a left-to-right page, to search it for embedded phrases
 
 _TYPICAL_GLYPH_ASPECT_RATIO = 1.5  # height / width: the long axis of a less elongated box is not evidence
@@ -74,13 +75,11 @@ def estimate_orientation(
 
     votes, voters = WordVotes(classify, pixels, quads, skew), _select_voters(quads, aspect_ratios)
     votes.collect(voters, 2 if len(voters) < _MIN_PATCH_COUNT else 1)
-    if rotation is None:
-        turns = int((votes.rotations.sum(0) + np.array([_MIN_ROTATED_PAGE_EVIDENCE, 0, 0, 0])).argmax())
-    else:
-        turns = rotation // 90
+    turns = int((votes.rotations.sum(0) - _MIN_PAGE_EVIDENCE).argmax()) if rotation is None else rotation // 90
     script_probabilities = _vote_on_script(votes, voters, aspect_ratios)
     script_index = int(script_probabilities.argmax())
-    script = SCRIPTS[script_index] if script_probabilities[script_index] > _MIN_SCRIPT_PROBABILITY else None
+    min_probability = _MIN_LATIN_PROBABILITY if SCRIPTS[script_index] == "latin" else _MIN_SCRIPT_PROBABILITY
+    script = SCRIPTS[script_index] if script_probabilities[script_index] > min_probability else None
 
     runs_vertically = (weights @ doubled_axes * cmath.exp(-2j * (skew + turns * QUARTER_TURN))).real < 0
     text_turns = turns + int(runs_vertically and script_index in _VERTICAL_SCRIPT_INDICES)
@@ -93,7 +92,7 @@ def estimate_orientation(
 
 
 def _select_voters(quads: np.ndarray, aspect_ratios: np.ndarray) -> np.ndarray:
-    """Return the indices of evenly spread words. The longest ones would be a biased sample, as of Latin in Arabic."""
+    """Return the indices of evenly spread words. The longest ones would be a biased sample of the scripts."""
     count = int(np.clip(len(quads) // _WORDS_PER_VOTER, *_VOTER_COUNT_RANGE))
     if len(quads) <= count:
         return np.arange(len(quads))
@@ -109,7 +108,7 @@ def _vote_on_script(votes: WordVotes, voters: np.ndarray, aspect_ratios: np.ndar
     is_word = aspect_ratios[voters] >= _TYPICAL_GLYPH_ASPECT_RATIO
     is_word &= votes.follows_long_axis[voters]
     is_informative = is_word | (probabilities[:, _VERTICAL_SCRIPT_INDICES].sum(1) > 0.9)
-    return probabilities[is_informative].sum(0) / (is_informative.sum() + 0.5)
+    return probabilities[is_informative].sum(0) / (is_informative.sum() + 0.25)
 
 
 def _vote_on_crosswise_words(votes: WordVotes, quads: np.ndarray, text_turns: int) -> np.ndarray:

@@ -24,6 +24,7 @@ _MIN_INDENT = 0.7
 
 _MIN_PROSE_WIDTH = 5
 _MIN_WORDS_PER_LINE = 1.5
+_MAX_WORD_WIDTH = 6  # a longer box counts as several words: Chinese or Thai has one box for each line
 _MIN_WRAPPED_FRACTION = 0.6
 
 _MAX_ROW_OFFSET = 0.35
@@ -93,7 +94,9 @@ def _classify_stacks(
     boxes: TextBoxes, words: TextBoxes, segments: np.ndarray, stacks: np.ndarray, upper: np.ndarray, lower: np.ndarray
 ) -> np.ndarray:
     """Return for each stack whether it is prose: most of its lines lack the space for the next line's first word."""
-    first_word_widths = words.width[select_group_min(segments, words.left)]
+    word_widths = np.minimum(words.width, _MAX_WORD_WIDTH * words.height)
+    word_counts = words.width / word_widths
+    first_word_widths = word_widths[select_group_min(segments, words.left)]
     # The neighboring lines give the available width, which changes where text flows around an image.
     available_widths = boxes.width
     for _ in range(2):
@@ -107,7 +110,7 @@ def _classify_stacks(
     return (
         (wrapped_counts > _MIN_WRAPPED_FRACTION * (line_counts - 1))
         & (compute_group_max(stacks, boxes.width) > _MIN_PROSE_WIDTH * compute_group_mean(stacks, boxes.height))
-        & (np.bincount(stacks[segments]) >= _MIN_WORDS_PER_LINE * line_counts)
+        & (np.bincount(stacks[segments], word_counts) >= _MIN_WORDS_PER_LINE * line_counts)
     )
 
 

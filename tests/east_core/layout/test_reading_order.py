@@ -124,6 +124,10 @@ def test_paragraph_stays_whole_beside_the_labels_of_a_chart(rng):
     assert_read_in_order(make_lines(rng, 0, 0, 700, 14) + labels, rng)
 
 
+def test_columns_with_one_box_for_each_line_are_read_one_after_the_other(rng):
+    assert_read_in_order([[[x, y, x + 400, y + HEIGHT]] for x in (0, 440) for y in range(0, 300, 30)], rng)
+
+
 def test_gap_or_indent_starts_a_block(rng):
     first, second, third = (make_lines(rng, 0, top, 700, 4, ragged=False) for top in (0, 120, 220))
     second[-1], third[0] = second[-1][:2], third[0][1:]
