@@ -57,7 +57,7 @@ class ObjectStoreBackend(StorageBackend):
         return retrying(self._call_once, operation, uri)
 
     def _call_once(self, operation: Callable[[], T], uri: str) -> T:
-        request_errors = (OSError, *self.sdk_errors)
+        request_errors: tuple[type[Exception], ...] = (OSError, *self.sdk_errors)
         try:
             return operation()
         except request_errors as error:
