@@ -64,13 +64,15 @@ def _write_json_lines(directory: Path, rows: list[dict], repeat_count: int) -> P
 
 
 def _write_batch_output(directory: Path, rows: list[dict], repeat_count: int) -> Path:
-    (output := directory / f"batch-{repeat_count}").mkdir()
+    output, stored_part = directory / f"batch-{repeat_count}", next(STORED_OUTPUT.glob("part-*.parquet"))
+    (output / "_plan").mkdir(parents=True)
     shutil.copy(STORED_OUTPUT / "_job.json", output)
-    footer = pq.read_metadata(next(STORED_OUTPUT.glob("part-*.parquet"))).metadata
+    footer = pq.read_metadata(stored_part).metadata
     del footer[b"ARROW:schema"]
-    pq.write_table(rows_to_table(rows).replace_schema_metadata(footer), output / "part-0.parquet", compression="zstd")
-    for index in range(1, repeat_count):
-        (output / f"part-{index}.parquet").hardlink_to(output / "part-0.parquet")
+    pq.write_table(rows_to_table(rows).replace_schema_metadata(footer), directory / "part.parquet", compression="zstd")
+    for index in range(repeat_count):
+        shutil.copy(directory / "part.parquet", output / f"part-{index}.parquet")
+        shutil.copy(stored_part.parent / "_plan" / stored_part.name, output / f"_plan/part-{index}.parquet")
     return output
 
 

@@ -46,12 +46,16 @@ def build_figures(query: TextQuery | None, task: tuple[ResultChunk, Sequence[dic
     chunk, rows = task
     rows = sorted(rows, key=lambda row: row["row_index"])  # a shard is then read in one pass
     figures = [_build_figure(row, query) for row in rows]
-    with chunk.open_input_reader() as reader:
-        for figure, key in zip(figures, _find_input_keys(chunk, rows), strict=True):
-            try:
-                figure.image_url = encode_thumbnail(_read_page(reader, key, figure.row), MAX_IMAGE_SIDE_PX)
-            except EastError as error:
-                figure.image_error = str(error)
+    try:
+        with chunk.open_input_reader() as reader:
+            for figure, key in zip(figures, _find_input_keys(chunk, rows), strict=True):
+                try:
+                    figure.image_url = encode_thumbnail(_read_page(reader, key, figure.row), MAX_IMAGE_SIDE_PX)
+                except EastError as error:
+                    figure.image_error = str(error)
+    except EastError as error:  # such as a part that was copied without its plan
+        for figure in figures:
+            figure.image_error = str(error)
     return figures
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -154,6 +155,12 @@ def test_rows_of_the_first_format_have_a_report_but_no_text_to_search(east, run_
     result = east("report", output, "--find", "word")
     assert (result.exit_code, "--recognizer" in result.stderr) == (1, True)
     assert east("report", output, "--find", " ").exit_code == 2
+
+
+def test_batch_output_without_plans_has_figures_without_images(run_report):
+    shutil.copytree(ROOT / "tests/fixtures/format_v1/batch_output", "words", ignore=shutil.ignore_patterns("_plan"))
+    captions = get_text(run_report(results="words"), "//figcaption")
+    assert ["No image" in caption for caption in captions] == [True] * 4
 
 
 def test_figure_shows_its_own_page_or_why_it_has_no_image(east, run_report):
