@@ -115,7 +115,7 @@ def _draw_pages(
     for row in rows:
         rows_by_chunk[row["chunk_index"]].append(row)
     tasks = [(chunks[index], chunk_rows) for index, chunk_rows in rows_by_chunk.items()]
-    figures = {}
+    figures: dict[str, Figure] = {}
     with show_progress("Drawing", len(rows), "pages") as progress:
         for task_figures in map_tasks(partial(build_figures, query), tasks):
             figures |= {get_figure_id(figure.row): figure for figure in task_figures}

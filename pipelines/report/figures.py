@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from east_core.errors import EastError
+from east_core.errors import EastError, ErrorCode, FileError
 from east_core.imaging.decoding import open_document
 from east_core.viewer import encode_thumbnail, format_points
 from pipelines.report.search import TextQuery
@@ -51,11 +51,11 @@ def build_figures(query: TextQuery | None, task: tuple[ResultChunk, Sequence[dic
             for figure, key in zip(figures, _find_input_keys(chunk, rows), strict=True):
                 try:
                     figure.image_url = encode_thumbnail(_read_page(reader, key, figure.row), MAX_IMAGE_SIDE_PX)
-                except EastError as error:
+                except FileError as error:
                     figure.image_error = str(error)
-    except EastError as error:  # such as a part that was copied without its plan
+    except EastError as error:  # an unavailable store, or a part that was copied without its plan
         for figure in figures:
-            figure.image_error = str(error)
+            figure.image_error = None if figure.image_url else str(error)
     return figures
 
 
@@ -92,12 +92,12 @@ def _find_input_keys(chunk: ResultChunk, rows: Sequence[dict[str, Any]]) -> list
 
 
 def _read_page(reader: InputReader, key: InputKey, row: dict[str, Any]) -> np.ndarray:
-    """Return the RGB pixels that `row` describes. Raises EastError."""
+    """Return the RGB pixels that `row` describes. Raises FileError, or StorageError for the whole store."""
     if not key.uri:
-        raise EastError("the row has no uri")
+        raise FileError(ErrorCode.NOT_FOUND, "the row has no uri")
     document, page_index = open_document(reader.read_input(key), row["dpi"]), row["page"] or 0
     if page_index < document.page_count:
         pixels = document.decode(page_index)
         if np.allclose(pixels.shape[:2], (row["height"] or 0, row["width"] or 0), atol=_SIZE_TOLERANCE_PX):
             return pixels
-    raise EastError("the file has changed since its rows were made")
+    raise FileError(ErrorCode.UNREADABLE, "the file has changed since its rows were made")

@@ -149,18 +149,14 @@ def test_find_lists_more_pages_than_it_draws(run_report):
     assert get_text(run_report("--find", "absent"), "//*[@id='matches']") == ["0 matches of “absent” on 0 pages"]
 
 
-def test_rows_of_the_first_format_have_a_report_but_no_text_to_search(east, run_report):
-    output = ROOT / "tests/fixtures/format_v1/batch_output"
-    assert len(run_report(results=output).xpath("//g[@class='box']/polygon")) == 4
-    result = east("report", output, "--find", "word")
-    assert (result.exit_code, "--recognizer" in result.stderr) == (1, True)
-    assert east("report", output, "--find", " ").exit_code == 2
-
-
-def test_batch_output_without_plans_has_figures_without_images(run_report):
+def test_parts_of_the_first_format_without_plans_have_boxes_but_no_images_or_text(east, run_report):
     shutil.copytree(ROOT / "tests/fixtures/format_v1/batch_output", "words", ignore=shutil.ignore_patterns("_plan"))
-    captions = get_text(run_report(results="words"), "//figcaption")
-    assert ["No image" in caption for caption in captions] == [True] * 4
+    report = run_report(results="words")
+    assert len(report.xpath("//g[@class='box']/polygon")) == 4
+    assert ["No image" in caption for caption in get_text(report, "//figcaption")] == [True] * 4
+    result = east("report", "words", "--find", "word")
+    assert (result.exit_code, "--recognizer" in result.stderr) == (1, True)
+    assert east("report", "words", "--find", " ").exit_code == 2
 
 
 def test_figure_shows_its_own_page_or_why_it_has_no_image(east, run_report):
