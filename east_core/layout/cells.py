@@ -91,4 +91,5 @@ def _inspect_neighboring_lines(words: TextBoxes, first: np.ndarray, second: np.n
         covers_middle = abs(words.x[others] - middle[gaps]) < words.width[others] / 2 + _SPACE_WIDTH * height[gaps]
         has_line[side, gaps] = True
         is_covered[side, gaps[is_in_nearest_line & covers_middle]] = True
-    return (has_line & ~is_covered).any(0), is_covered.any(0)
+    is_open = has_line & ~is_covered
+    return is_open[0] | is_open[1], is_covered[0] | is_covered[1]
