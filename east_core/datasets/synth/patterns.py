@@ -24,11 +24,11 @@ def render_pattern(rng: Random, assets: Assets, width: int, height: int) -> np.n
         mask = _binarize_photo(rng, np.asarray(sample_background(rng, assets, *size).convert("L")))
     else:
         [draw] = rng.choices(
-            [_draw_specks, _draw_contours, _draw_curves, _draw_guilloche, _draw_tiles], (3, 3, 2, 2, 4)
+            [_draw_specks, _draw_contours, _draw_curves, _draw_guilloche, _draw_tiles], (2, 4, 2, 3, 3)
         )
         mask = draw(rng, *size)
-        if rng.random() < 0.45:
-            mask = _break_strokes(rng, mask)
+        if rng.random() < 0.65:
+            mask = rng.choice([_break_strokes, _fade_strokes])(rng, mask)
     return cv2.resize(mask, (width, height))
 
 
@@ -43,6 +43,13 @@ def _break_strokes(rng: Random, mask: np.ndarray) -> np.ndarray:
     noise += generate_noise(rng, width, height, rng.uniform(20, 200))[..., 0] * rng.uniform(0, 50)
     blurred = cv2.GaussianBlur(mask, (0, 0), rng.uniform(0.4, 1.2))
     return _to_coverage((blurred > 30) & (blurred + noise > rng.uniform(90, 220)))
+
+
+def _fade_strokes(rng: Random, mask: np.ndarray) -> np.ndarray:
+    """Keep random pixels from the middle of each stroke, as when a scanner binarizes a faint hairline."""
+    height, width = mask.shape
+    is_middle = mask >= max(1, np.percentile(mask[mask > 30], rng.uniform(30, 80))) if mask.max() > 30 else False
+    return _to_coverage(is_middle & (generate_noise(rng, width, height, 1)[..., 0] > rng.uniform(-0.5, 0.8)))
 
 
 def _draw_specks(rng: Random, width: int, height: int) -> np.ndarray:
@@ -60,9 +67,9 @@ def _draw_contours(rng: Random, width: int, height: int) -> np.ndarray:
     field = cv2.resize(cv2.GaussianBlur(coarse, (0, 0), cell_size / 24), (width, height), interpolation=cv2.INTER_CUBIC)
     field += np.linspace(0, rng.choice([0, 2]) * height / cell_size, height, dtype=np.float32)[:, None]
     slope = np.hypot(*np.gradient(field)) + 1e-6
-    interval = float(np.median(slope[::8, ::8])) * 4 * 8 ** rng.random()  # 4 to 32 pixels between lines
+    interval = float(np.median(slope[::8, ::8])) * 5 * 12 ** rng.random()  # 5 to 60 pixels between lines
     distance_px = np.abs(field % interval - interval / 2) / slope
-    return ((rng.uniform(0.7, 1.8) - distance_px).clip(0, 1) * 255).astype(np.uint8)
+    return ((rng.uniform(0.5, 1.8) - distance_px).clip(0, 1) * 255).astype(np.uint8)
 
 
 def _draw_curves(rng: Random, width: int, height: int) -> np.ndarray:

@@ -20,6 +20,9 @@ _MIN_LARGE_PAGE_PIXELS = 3_000_000
 _MIN_LARGE_PAGE_SIDE_PX = 1024
 _MAX_SMALL_IMAGE_PIXELS = 250_000  # doubling such an image costs no more than a 720p photo
 
+# In page pixels. Upscaling adds no information, so a smaller box is a speck, whatever its score.
+_MIN_LEGIBLE_HEIGHT_PX = 5
+
 # In the pixels of the level that has run:
 _MIN_RESOLVED_HEIGHT_PX = 12  # smaller words are often merged with their neighbors
 _MIN_SMALL_IMAGE_HEIGHT_PX = 18  # the same bound, where a finer level costs little
@@ -85,6 +88,7 @@ class AutoScaleDetector:
         if not len(regions) or (scale >= 1 and not self.is_size_allowed(mosaic_side, mosaic_side)):
             return boxes
         fine = detect_in_regions(self.detector, pixels, regions, 2 * scale)
+        fine = fine.take(fine.heights >= _MIN_LEGIBLE_HEIGHT_PX)
         return merge_levels(boxes, fine, (scale, 2 * scale), is_unresolved, self.threshold)
 
     def _add_coarse_levels(self, pixels: np.ndarray, boxes: ScoredQuads, level: np.ndarray) -> ScoredQuads:
