@@ -1,5 +1,5 @@
 # The image of every node, with or without a GPU: torch's wheels bring CUDA 13, the host brings the driver.
-#   docker build -f cluster/Dockerfile -t REGISTRY/east:0.1.0 .
+#   docker build -f cluster/Dockerfile -t REGISTRY/east:0.3.0.dev0 .
 FROM python:3.11-slim-bookworm
 
 # g++: torch.compile. openssh-client, rsync: the cluster launcher's head sets up workers with them.

@@ -9,7 +9,7 @@ idle_timeout_minutes: 5
 provider: {type: aws, region: us-east-1, cache_stopped_nodes: false}
 auth: {ssh_user: ubuntu}
 docker:
-  image: REGISTRY/east:0.1.0
+  image: REGISTRY/east:0.3.0.dev0
   container_name: east
   run_options: [--ulimit nofile=65536:65536]
 

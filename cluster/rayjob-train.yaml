@@ -22,7 +22,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: &image REGISTRY/east:0.1.0
+              image: &image REGISTRY/east:0.3.0.dev0
               env:
                 - {name: NVIDIA_VISIBLE_DEVICES, value: void} # or, on a GPU node, this pod would use other pods' GPUs
               envFrom: &environment
