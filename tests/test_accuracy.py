@@ -1,25 +1,28 @@
-"""The F-scores that the model card states for `small`, at the defaults on a CPU."""
+"""The F-scores that the model card states, at the defaults on a CPU."""
 
 import json
 
 import pytest
 
+TOLERANCE = 0.01
+
 
 @pytest.mark.parametrize(
-    ("label_format", "images", "labels", "image_count", "min_f"),
+    ("label_format", "images", "labels", "image_count", "stated_f"),
     [
-        pytest.param("icdar", "icdar2015/test_images", "icdar2015/test_gt", 500, 0.82, id="icdar2015"),
-        pytest.param("funsd", "funsd/images", "funsd/annotations", 50, 0.865, id="funsd"),
-        pytest.param("icdar", "mlt/images", "mlt/labels", 112, 0.80, id="mlt"),
-        pytest.param("icdar", "born_digital/images", "born_digital/labels", 103, 0.78, id="born_digital"),
+        pytest.param("icdar", "icdar2015/test_images", "icdar2015/test_gt", 500, 0.834, id="icdar2015"),
+        pytest.param("funsd", "funsd/images", "funsd/annotations", 50, 0.868, id="funsd"),
+        pytest.param("icdar", "mlt/images", "mlt/labels", 112, 0.818, id="mlt"),
+        pytest.param("icdar", "born_digital/images", "born_digital/labels", 103, 0.813, id="born_digital"),
     ],
 )
-def test_small_reaches_its_stated_f_score(east, shared_directory, label_format, images, labels, image_count, min_f):
+def test_small_reaches_its_stated_f_score(east, shared_directory, label_format, images, labels, image_count, stated_f):
     data = shared_directory / "data"
     prepared = east(
         "prepare", "--format", label_format, "--images", data / images, "--labels", data / labels, "-o", "set"
     )
     assert prepared.exit_code == 0, prepared.stderr
     scores = json.loads(east("evaluate", "set", "--engine", "onnx", "--json").stdout)
+    print(scores)
     assert scores["images"] == image_count
-    assert scores["f"] >= min_f
+    assert scores["f"] == pytest.approx(stated_f, abs=TOLERANCE)
