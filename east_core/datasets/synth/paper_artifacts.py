@@ -43,11 +43,11 @@ def add_show_through(rng: Random, styles: StyleSampler, pixels: np.ndarray) -> n
     block = render_text(rng, style, size * rng.uniform(0.6, 1), size, max_lines=size // style.size)
     back = np.zeros((size, size), np.float32)
     back[: block.height, : block.width] = block.mask / 255
-    back = cv2.GaussianBlur(cv2.flip(back, 1), (0, 0), style.size * rng.uniform(0.02, 0.09))
-    return _darken(pixels, back * rng.uniform(0.06, 0.4), rng.choice([(1, 1, 1), (0.7, 0.85, 1)]))
+    blurred = cv2.GaussianBlur(cv2.flip(back, 1), (0, 0), style.size * rng.uniform(0.02, 0.09))
+    return _darken(pixels, blurred * rng.uniform(0.06, 0.4), rng.choice([(1, 1, 1), (0.7, 0.85, 1)]))
 
 
-def _darken(pixels: np.ndarray, opacity: np.ndarray, absorption: tuple[int, int, int]) -> np.ndarray:
+def _darken(pixels: np.ndarray, opacity: np.ndarray, absorption: tuple[float, float, float]) -> np.ndarray:
     """Multiply each channel by 1 - `opacity` * its `absorption`."""
     return cv2.multiply(pixels, cv2.merge([1 - opacity * value for value in absorption]), dtype=cv2.CV_8U)
 

@@ -65,7 +65,7 @@ def _draw_contours(rng: Random, width: int, height: int) -> np.ndarray:
     cell_size = rng.uniform(30, 220)
     coarse = generate_noise(rng, math.ceil(width / 8), math.ceil(height / 8), cell_size / 8)[..., 0]
     field = cv2.resize(cv2.GaussianBlur(coarse, (0, 0), cell_size / 24), (width, height), interpolation=cv2.INTER_CUBIC)
-    field += np.linspace(0, rng.choice([0, 2]) * height / cell_size, height, dtype=np.float32)[:, None]
+    field = field + np.linspace(0, rng.choice([0, 2]) * height / cell_size, height, dtype=np.float32)[:, None]
     slope = np.hypot(*np.gradient(field)) + 1e-6
     interval = float(np.median(slope[::8, ::8])) * 5 * 12 ** rng.random()  # 5 to 60 pixels between lines
     distance_px = np.abs(field % interval - interval / 2) / slope

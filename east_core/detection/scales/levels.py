@@ -101,7 +101,8 @@ class AutoScaleDetector:
             if len(coarse.scores):
                 is_seen = np.ones(len(coarse.scores), bool)
                 boxes = merge_levels(coarse, boxes, (scale, 4 * scale), is_seen, self.threshold)
-            elif min(level.shape[:2]) <= _MAX_RESPONDING_HEIGHT_PX:
+            has_large_text = (coarse.heights * scale >= _MIN_COARSE_HEIGHT_PX).any()
+            if min(level.shape[:2]) <= _MAX_RESPONDING_HEIGHT_PX and not has_large_text:
                 break
         return boxes
 

@@ -6,7 +6,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import BinaryIO, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -65,7 +65,7 @@ def read_shard(
         raise FileError(ErrorCode.CORRUPT, f"the {format_name} is corrupt or truncated: {error}") from error
 
 
-def _read_member(name: str, source: io.IOBase, size: int, limits: Limits) -> bytes | FileError | None:
+def _read_member(name: str, source: Any, size: int, limits: Limits) -> bytes | FileError | None:
     head = source.read(SIGNATURE_BYTES)
     if not (has_image_suffix(name) or has_image_signature(head)):
         return None

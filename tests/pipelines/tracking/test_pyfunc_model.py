@@ -106,7 +106,8 @@ print(sys.modules["east_core"].__file__, {{"pipelines", "torch", "ray"}} & set(s
 
 def test_requirements_are_those_of_east_lite_without_the_command_line():
     dependencies = tomllib.loads((ROOT / "packaging/lite/pyproject.toml").read_text())["project"]["dependencies"]
-    assert {re.match(r"[\w-]+", line)[0] for line in dependencies} - {"rich", "typer"} == set(DETECTION_REQUIREMENTS)
+    unused = {"rich", "typer", "lxml", "python-bidi"}  # the last two write documents
+    assert {re.match(r"[\w-]+", line)[0] for line in dependencies} - unused == set(DETECTION_REQUIREMENTS)
 
 
 @pytest.mark.slow
