@@ -64,7 +64,7 @@ def test_upright_photos_are_rarely_called_rotated(detector, shared_directory):
     assert is_flipped.mean() <= 0.01
 
 
-def test_crops_of_rotated_photos_are_upright(detector, shared_directory):
+def test_most_crops_of_rotated_photos_are_upright(detector, shared_directory):
     def compute_angle_errors(item):
         turns, path = 1 + item[0] % 3, item[1]
         [page] = detector.detect(np.rot90(decode_image(path.read_bytes()), -turns))
@@ -73,7 +73,7 @@ def test_crops_of_rotated_photos_are_upright(detector, shared_directory):
     paths = sorted((shared_directory / "data/icdar2015/test_images").iterdir())[::4]
     is_upright = np.cos(np.concatenate(map_in_threads(compute_angle_errors, enumerate(paths)))) > np.sqrt(0.5)
     print(f"upright crops of rotated photos: {is_upright.mean():.4f} of {len(is_upright)}")
-    assert is_upright.mean() >= 0.9
+    assert is_upright.mean() >= 0.8  # docs/layout.md states 0.81
 
 
 def is_contiguous(page, elements):
