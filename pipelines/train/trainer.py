@@ -66,7 +66,7 @@ class Trainer:
         if world_size > 1:
             # A static graph may leave parameters unused, as some timm backbones do.
             self._network_with_loss = DistributedDataParallel(
-                self._network_with_loss, broadcast_buffers=False, static_graph=True
+                self._network_with_loss, forward_sync_buffers=False, static_graph=True
             )
         if device.type == "cuda" and recipe.steps >= MIN_STEPS_TO_COMPILE:
             # A small network is bound by kernel launch overhead, which CUDA graphs remove on a single GPU.

@@ -4,6 +4,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from datetime import timedelta
 
+import numpy as np
 import pytest
 import torch
 
@@ -36,9 +37,9 @@ def make_batches(dataset):
     return [tensor.unflatten(0, (RECIPE.steps, -1)).numpy() for tensor in (pixels, labels)]
 
 
-def compute_loss_curve(batches, rank=0, world_size=1):
+def compute_loss_curve(batches, seed, rank=0, world_size=1):
     """Return the logged losses."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     trainer = Trainer(East(RECIPE.network), RECIPE, torch.device("cpu"), rank, world_size)
     indices = get_rank_batch_indices(RECIPE.batch_size, rank, world_size)
     pixels, labels = (torch.from_numpy(array[:, indices]) for array in batches)
@@ -53,7 +54,7 @@ def compute_loss_curve(batches, rank=0, world_size=1):
 def run_rank(batches, store_uri, rank):
     torch.distributed.init_process_group("gloo", store_uri, timedelta(minutes=10), world_size=2, rank=rank)
     try:
-        return compute_loss_curve(batches, rank=rank, world_size=2)
+        return compute_loss_curve(batches, seed=0, rank=rank, world_size=2)
     finally:
         torch.distributed.destroy_process_group()
 
@@ -66,8 +67,9 @@ def test_two_workers_give_the_loss_curve_of_one(rendered_dataset, tmp_path, monk
     batches, store_uri = make_batches(rendered_dataset), (tmp_path / "store").as_uri()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         second_rank = pool.submit(run_rank, batches, store_uri, 1)
-        one_worker = compute_loss_curve(batches)
+        one_worker = np.array([compute_loss_curve(batches, seed) for seed in range(3)])
         two_workers = run_rank(batches, store_uri, 0)
     assert second_rank.result() == two_workers
     assert two_workers[-1] < 0.85 * two_workers[0]
-    assert two_workers == pytest.approx(one_worker, rel=0.02)  # other initial weights change it by as much
+    noise = np.ptp(one_worker, axis=0).max()  # from the initial weights alone
+    assert two_workers == pytest.approx(one_worker[0], abs=noise)
