@@ -47,6 +47,8 @@ class TesseractSession:
         weakref.finalize(self, library.TessBaseAPIDelete, self._handle)
         library.TessBaseAPISetVariable(self._handle, b"debug_file", os.devnull.encode())  # the default is stderr
         self._is_initialized = library.TessBaseAPIInit3(self._handle, None, "+".join(languages).encode()) == 0
+        # By default, every line with a low score is read a second time with inverted gray levels.
+        library.TessBaseAPISetVariable(self._handle, b"invert_threshold", b"0")
 
     def list_installed_languages(self) -> set[str]:
         """Return the names of the models in Tesseract's data directory; none if no requested model could be loaded."""
@@ -58,7 +60,10 @@ class TesseractSession:
         return languages
 
     def read_line(self, gray: np.ndarray) -> list[TextSpan]:
-        """Return the words of an (H, W) uint8 image in logical order, each followed by a space. Releases the GIL."""
+        """Return the words of dark text in an (H, W) uint8 image, in logical order, each followed by a space.
+
+        Releases the GIL.
+        """
         library, (height, width) = self._library, gray.shape
         library.TessBaseAPISetPageSegMode(self._handle, _SINGLE_LINE_MODE)
         library.TessBaseAPISetImage(self._handle, gray.tobytes(), width, height, 1, width)

@@ -68,6 +68,8 @@ class TesseractRecognizer:
 
     def _read_crop(self, languages: Languages, crop: np.ndarray) -> list[TextSpan]:
         gray = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY)
+        if np.median(gray) < gray.mean():  # the median is the background, so the text is lighter
+            gray = 255 - gray
         with self._acquire_session(languages) as session:
             return session.read_line(gray)
 

@@ -51,6 +51,11 @@ def test_rotated_page_gives_the_same_text(recognizer, quarter_turns):
     assert list(filter(None, page.text.splitlines())) == LINES
 
 
+def test_light_text_on_a_dark_page_gives_the_same_text(recognizer):
+    [page] = Detector(recognizer=recognizer).detect(255 - render_lines(LINES))
+    assert list(filter(None, page.text.splitlines())) == LINES
+
+
 def test_threads_get_the_same_results(recognizer):
     crops = [render_lines([line]) for line in LINES]
     with ThreadPoolExecutor(3) as executor:
