@@ -176,6 +176,17 @@ def _align_in_place(quads: np.ndarray, angles: np.ndarray) -> None:
 
 
 @kernel
+def align_to_long_axis(quads: np.ndarray) -> np.ndarray:
+    """Shift the vertices of each quad in place to start with a long edge; return (N, 4) frames from `measure_quad`."""
+    frames = np.empty((len(quads), 4))
+    for k in range(len(quads)):
+        _, _, width, height = measure_quad(quads[k])
+        shift_vertices(quads[k], 1 if width < height else 0)
+        frames[k, 0], frames[k, 1], frames[k, 2], frames[k, 3] = measure_quad(quads[k])
+    return frames
+
+
+@kernel
 def compute_short_sides(quads: np.ndarray) -> np.ndarray:
     """Return the (N,) smaller of each quad's width and height."""
     lengths = np.empty(len(quads))

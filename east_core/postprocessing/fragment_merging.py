@@ -9,7 +9,7 @@ import numpy as np
 from east_core.geometry.candidates import Candidates, find_adjacent_cells
 from east_core.geometry.jit import kernel, subroutine
 from east_core.geometry.nms import NmsResult, find_vertex_shift
-from east_core.geometry.polygons import align_first_edge, compute_extent, make_convex, measure_quad, shift_vertices
+from east_core.geometry.polygons import align_first_edge, align_to_long_axis, compute_extent, make_convex
 from east_core.geometry.quads import as_quads, compute_axes, compute_sizes
 from east_core.geometry.spatial_index import find_contained_pairs, label_connected_components
 
@@ -31,11 +31,11 @@ def merge_word_fragments(candidates: Candidates, merged: NmsResult) -> tuple[np.
         (M, 4, 2) convex quads and their (M,) scores.
     """
     quads, scores, box_indices = as_quads(merged.quads), merged.scores, merged.box_indices
-    frames = _align_to_long_axis(quads)
+    frames = align_to_long_axis(quads)
     links = _find_fragment_links(candidates.quads, candidates.centers, box_indices, frames)
     if len(links):
         quads, scores, words = _join_fragments(quads, scores, np.bincount(box_indices), links)
-        frames, box_indices = _align_to_long_axis(quads), words[box_indices]
+        frames, box_indices = align_to_long_axis(quads), words[box_indices]
     if not _refine_word_ends(quads, frames, *candidates, box_indices):
         return quads, scores
     pairs = find_contained_pairs(quads, 0.8)
@@ -48,17 +48,6 @@ def merge_word_fragments(candidates: Candidates, merged: NmsResult) -> tuple[np.
     is_kept = np.ones(len(quads), bool)
     is_kept[fragment[is_similar & is_long]] = False
     return quads[is_kept], scores[is_kept]
-
-
-@kernel
-def _align_to_long_axis(quads: np.ndarray) -> np.ndarray:
-    """Shift the vertices of each quad in place to start with a long edge; return (N, 4) frames from `measure_quad`."""
-    frames = np.empty((len(quads), 4))
-    for k in range(len(quads)):
-        _, _, width, height = measure_quad(quads[k])
-        shift_vertices(quads[k], 1 if width < height else 0)
-        frames[k, 0], frames[k, 1], frames[k, 2], frames[k, 3] = measure_quad(quads[k])
-    return frames
 
 
 def _join_fragments(

@@ -1,9 +1,11 @@
 """Leaves each character in one box, so that a recognizer reads it once."""
 
+from itertools import groupby
+
 import numpy as np
 
 from east_core.geometry.jit import kernel
-from east_core.geometry.polygons import compute_bounds, compute_extent, measure_quad, shift_vertices
+from east_core.geometry.polygons import align_to_long_axis, compute_bounds, compute_extent, measure_quad
 from east_core.geometry.quads import (
     as_quads,
     bounds_to_quads,
@@ -37,12 +39,13 @@ def remove_overlaps(quads: np.ndarray, scores: np.ndarray, threshold: float) -> 
     pairs = find_overlapping_pairs(compute_bounds(quads))
     if not len(pairs):
         return quads, scores
+    align_to_long_axis(quads)
     overlaps, are_confident = _measure_line_overlaps(quads, pairs), is_confident[pairs].all(1)
     links = pairs[(overlaps > _MIN_JOINED_OVERLAP) & are_confident]
     words = label_connected_components(len(quads), links)
-    for word in np.unique(words[links]):
-        is_part = words == word
-        quads[word], scores[word] = _enclose_quads(quads[is_part]), scores[is_part].mean()
+    for word, group in groupby(sorted(np.unique(links), key=words.__getitem__), words.__getitem__):
+        parts = list(group)
+        quads[word], scores[word] = _enclose_quads(quads[parts]), scores[parts].mean()
     is_kept = words == np.arange(len(quads))
     is_between_words = words[pairs[:, 0]] != words[pairs[:, 1]]
     pairs, overlaps, are_confident = (
@@ -75,11 +78,8 @@ def _enclose_quads(quads: np.ndarray) -> np.ndarray:
 def _measure_line_overlaps(quads: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Return the length, in text heights, that each of the (M, 2) `pairs` shares if it is on one line, else 0.
 
-    The vertices of each quad are shifted in place to start with a long edge.
+    The first edge of each quad must be a long one.
     """
-    for index in range(len(quads)):
-        _, _, width, height = measure_quad(quads[index])
-        shift_vertices(quads[index], 1 if width < height else 0)
     overlaps = np.zeros(len(pairs))
     for index in range(len(pairs)):
         first, second = quads[pairs[index, 0]], quads[pairs[index, 1]]
