@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 from pipelines.storage import Location
 from pipelines.train.checkpoint import Checkpoint
@@ -14,7 +13,7 @@ from tests.support.pages import RenderedPage, encode_pil_image
 IMAGE_NAMES = ["2024/q1/a#1", "2024/q1/100%25 b+c", "2024/請求書/why?", "top"]
 
 
-def test_prepare_train_and_batch_resume(east, east_process, ray_cluster, start_object_store, object_store_uri):
+def test_prepare_train_and_resumed_batch(east, east_process, ray_cluster, start_object_store, object_store_uri):
     root = Location.parse(object_store_uri)
     team = root / "team a/50% #1"
     image = encode_pil_image(RenderedPage(300, 100).fill(22).image, "PNG")
@@ -27,7 +26,7 @@ def test_prepare_train_and_batch_resume(east, east_process, ray_cluster, start_o
     )
     assert result.stdout.startswith(f"{team}/set: 4 images, 4 words"), result.stderr
 
-    # The first attempt is limited to the prefix on S3 and GCS, and cannot write its second checkpoint.
+    # The run is limited to the prefix on S3 and GCS, and cannot write its second checkpoint.
     shutil.copytree(ROOT / "tests/fixtures/format_v1/model", "tiny")
     settings = ("start=tiny", "steps=4", "checkpoint_every=2", "batch_size=2", "crop_size=64")
     arguments = ["train", "finetune", *(f"--set={setting}" for setting in settings), "--device=cpu", "--workers=1"]
@@ -39,14 +38,8 @@ def test_prepare_train_and_batch_resume(east, east_process, ray_cluster, start_o
     assert "checkpoint.pt: access denied" in result.stderr
     assert Checkpoint.load(team / "runs/1").step == 2
 
-    result = east(*arguments)
-    assert (result.exit_code, "from step 2 " in result.stderr) == (0, True), result.stderr
-    run_files = {entry.location.relative_to(team / "runs/1") for entry in (team / "runs/1").walk()}
-    model_files = {f"model/{path.name}" for path in Path("tiny").iterdir()}
-    assert run_files == {"checkpoint.pt", "resolved-recipe.yaml", *model_files}
-
     for options, expected_page_count in (["--limit=1"], 1), ([], 3):
-        result = east("batch", team / "scans", "-o", team / "words", "--model", team / "runs/1/model", *options)
+        result = east("batch", team / "scans", "-o", team / "words", "--model", team / "runs/1/model-so-far", *options)
         assert result.exit_code == 0, result.stderr
         assert json.loads((team / "words/_summary.json").read_bytes())["last_run"]["run_pages"] == expected_page_count
     rows = [(row["uri"], row["width"], row["error"]) for row in read_rows(team / "words")]

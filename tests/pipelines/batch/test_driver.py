@@ -29,12 +29,13 @@ pytestmark = pytest.mark.slow
 
 
 def test_edge_cases_on_s3_match_detect(east, ray_cluster, shared_directory, s3):
-    cases = shared_directory / "cases"
+    cases, options = shared_directory / "cases", ["--scale", 0.3]  # test_cases.py runs them at the defaults
     Location.parse(f"{s3}/in").upload(cases)
-    result = east("batch", f"{s3}/in", "-o", f"{s3}/out")
+    result = east("batch", f"{s3}/in", "-o", f"{s3}/out", *options)
     assert result.exit_code == 0, result.stderr
 
-    detected = rows_to_table(map(json.loads, east("detect", cases).stdout.splitlines())).to_pylist()
+    detected = rows_to_table(map(json.loads, east("detect", cases, *options).stdout.splitlines())).to_pylist()
+    assert any(row["detections"] for row in detected)
     expected = [row | {"uri": row["uri"].replace(str(cases), f"{s3}/in")} for row in detected]
     assert read_rows(f"{s3}/out") == sorted(expected, key=lambda row: (row["uri"], row["page"] or 0))
     counts = read_summary(f"{s3}/out")["counts"]
