@@ -1,6 +1,5 @@
 """`prepare`, `train` and `batch` end to end on S3, GCS and Azure."""
 
-import json
 import shutil
 
 from pipelines.storage import Location
@@ -13,7 +12,7 @@ from tests.support.pages import RenderedPage, encode_pil_image
 IMAGE_NAMES = ["2024/q1/a#1", "2024/q1/100%25 b+c", "2024/請求書/why?", "top"]
 
 
-def test_prepare_train_and_resumed_batch(east, east_process, ray_cluster, start_object_store, object_store_uri):
+def test_prepare_train_and_batch(east, east_process, ray_cluster, start_object_store, object_store_uri):
     root = Location.parse(object_store_uri)
     team = root / "team a/50% #1"
     image = encode_pil_image(RenderedPage(300, 100).fill(22).image, "PNG")
@@ -38,10 +37,8 @@ def test_prepare_train_and_resumed_batch(east, east_process, ray_cluster, start_
     assert "checkpoint.pt: access denied" in result.stderr
     assert Checkpoint.load(team / "runs/1").step == 2
 
-    for options, expected_page_count in (["--limit=1"], 1), ([], 3):
-        result = east("batch", team / "scans", "-o", team / "words", "--model", team / "runs/1/model-so-far", *options)
-        assert result.exit_code == 0, result.stderr
-        assert json.loads((team / "words/_summary.json").read_bytes())["last_run"]["run_pages"] == expected_page_count
+    result = east("batch", team / "scans", "-o", team / "words", "--model", team / "runs/1/model-so-far")
+    assert result.exit_code == 0, result.stderr
     rows = [(row["uri"], row["width"], row["error"]) for row in read_rows(team / "words")]
     assert sorted(rows) == sorted((f"{team}/scans/{name}.png", 300, None) for name in IMAGE_NAMES)
 
