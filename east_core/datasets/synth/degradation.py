@@ -51,6 +51,12 @@ def degrade_image(
     return pixels
 
 
+def fade_image(rng: Random, pixels: np.ndarray) -> np.ndarray:
+    """Reduce the contrast to that of show-through, so that a network does not take all faint text for background."""
+    contrast = 0.06 * 5 ** rng.random()
+    return cv2.convertScaleAbs(pixels, alpha=contrast, beta=(1 - contrast) * rng.triangular(150, 255, 245))
+
+
 def clear_margin(rng: Random, canvas: Canvas) -> None:
     """Erase a band along one edge and every word that touches it, so that dirt also occurs far from text."""
     size, quads = canvas.image.width, canvas.quads
