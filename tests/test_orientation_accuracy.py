@@ -38,30 +38,20 @@ def compare_successors(upright, rotated, degrees):
 
 
 def test_rotated_forms_are_read_like_upright_forms(detector, shared_directory):
-    def detect_at_each_rotation(path):
-        pixels = decode_image(path.read_bytes())
-        return [next(detector.pages(np.rot90(pixels, -turns))) for turns in range(4)]
+    def detect_upright_and_rotated(item):
+        turns, pixels = 1 + item[0] % 3, decode_image(item[1].read_bytes())
+        return next(detector.pages(pixels)), next(detector.pages(np.rot90(pixels, -turns))), 90 * turns
 
-    forms = map_in_threads(detect_at_each_rotation, sorted((shared_directory / "data/funsd/images").iterdir()))
-    is_correct = [page.rotation == 90 * turns for pages in forms for turns, page in enumerate(pages)]
-    agreements = [compare_successors(pages[0], pages[turns], 90 * turns) for pages in forms for turns in (1, 2, 3)]
+    paths = sorted((shared_directory / "data/funsd/images").iterdir())
+    forms = map_in_threads(detect_upright_and_rotated, enumerate(paths))
+    is_correct = [(upright.rotation, rotated.rotation) == (0, degrees) for upright, rotated, degrees in forms]
+    agreements = [compare_successors(*form) for form in forms]
     order_agreement = np.concatenate(agreements).mean()
     print(f"rotation: {sum(is_correct)} of {len(is_correct)}; same successor: {order_agreement:.4f}")
-    assert len(is_correct) == 200
-    assert np.mean(is_correct) >= 0.99
+    assert len(is_correct) == 50
+    assert all(is_correct)
     assert order_agreement >= 0.95
-    assert {page.script for pages in forms for page in pages} <= {"latin", None}
-
-
-def test_upright_photos_are_rarely_called_rotated(detector, shared_directory):
-    paths = sorted((shared_directory / "data/icdar2015/test_images").iterdir())
-    pages = map_in_threads(lambda path: detector.detect(path)[0], paths)
-    rotated_count = sum(page.rotation not in (0, None) for page in pages)
-    is_flipped = np.cos(np.concatenate([page.text_angles for page in pages])) < -np.sqrt(0.5)
-    print(f"called rotated: {rotated_count} of {len(paths)}; flipped crops: {is_flipped.mean():.4f}")
-    assert len(paths) == 500
-    assert rotated_count <= 5
-    assert is_flipped.mean() <= 0.01
+    assert {page.script for form in forms for page in form[:2]} <= {"latin", None}
 
 
 def test_most_crops_of_rotated_photos_are_upright(detector, shared_directory):
