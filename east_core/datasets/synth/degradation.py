@@ -46,15 +46,18 @@ def degrade_image(
         downscaled = cv2.resize(pixels, (round(scale * len(pixels)),) * 2, interpolation=cv2.INTER_AREA)
         pixels = cv2.resize(downscaled, pixels.shape[:2])
     if rng.random() < 0.08:
-        contrast = rng.uniform(0.25, 0.6)
-        pixels = cv2.convertScaleAbs(pixels, alpha=contrast, beta=(1 - contrast) * rng.uniform(60, 255))
+        pixels = _reduce_contrast(pixels, rng.uniform(0.25, 0.6), rng.uniform(60, 255))
     return pixels
 
 
 def fade_image(rng: Random, pixels: np.ndarray) -> np.ndarray:
     """Reduce the contrast to that of show-through, so that a network does not take all faint text for background."""
-    contrast = 0.06 * 5 ** rng.random()
-    return cv2.convertScaleAbs(pixels, alpha=contrast, beta=(1 - contrast) * rng.triangular(150, 255, 245))
+    return _reduce_contrast(pixels, 0.06 * 5 ** rng.random(), rng.triangular(150, 255, 245))
+
+
+def _reduce_contrast(pixels: np.ndarray, contrast: float, gray_level: float) -> np.ndarray:
+    """Blend `pixels`, with the weight `contrast`, into a uniform `gray_level`."""
+    return cv2.convertScaleAbs(pixels, alpha=contrast, beta=(1 - contrast) * gray_level)
 
 
 def clear_margin(rng: Random, canvas: Canvas) -> None:
