@@ -15,9 +15,10 @@ from east_core.geometry.nms import standard_nms
 from east_core.geometry.quads import quads_to_bounds
 from east_core.imaging.downscaling import downscale_by_four, downscale_by_two
 
-# A page with at least this area and shorter side starts at half resolution.
-_MIN_LARGE_PAGE_PIXELS = 3_000_000
-_MIN_LARGE_PAGE_SIDE_PX = 1024
+# A page with at least this diagonal and shorter side starts at half resolution: A4 at 200 dpi and a long receipt at
+# 300 dpi do, a 1080p frame does not.
+_MIN_LARGE_PAGE_DIAGONAL_PX = 2400
+_MIN_LARGE_PAGE_SIDE_PX = 512
 _MAX_SMALL_IMAGE_PIXELS = 250_000  # doubling such an image costs no more than a 720p photo
 
 # In page pixels. Upscaling adds no information, so a smaller box is a speck, whatever its score.
@@ -34,6 +35,8 @@ _MIN_LEVEL_SIDE_PX = 32
 _MIN_COARSE_HEIGHT_PX = 24  # on a downscaled level; smaller boxes there are often several words or lines
 _HIGH_SCORE = 0.94  # exempts a box from that height: coarse dot matrix is legible only when it is downscaled
 _MAX_RESPONDING_HEIGHT_PX = 256  # text up to this height yields a box, though a fragment or one with a low score
+
+_NO_CELLS = np.empty((0, 4))
 
 
 def compute_scaled_size(pixels: np.ndarray, scale: float) -> tuple[int, int]:
@@ -60,25 +63,32 @@ class AutoScaleDetector:
     def detect_boxes(self, pixels: np.ndarray) -> ScoredQuads:
         """Return the boxes in the uint8 RGB image `pixels`, including those below `threshold`."""
         height, width = pixels.shape[:2]
-        no_cells = np.empty((0, 4))
-        if height * width >= _MIN_LARGE_PAGE_PIXELS and min(height, width) >= _MIN_LARGE_PAGE_SIDE_PX:
+        if math.hypot(height, width) >= _MIN_LARGE_PAGE_DIAGONAL_PX and min(height, width) >= _MIN_LARGE_PAGE_SIDE_PX:
             level = downscale_by_two(pixels)
             (quads, scores), score_map = self.detector.detect_boxes_and_score_map(level, _MIN_RESPONSE_SCORE)
             boxes = ScoredQuads(2 * quads, scores)
             cells = find_unresolved_cells(
                 pixels, score_map > _MIN_RESPONSE_SCORE, boxes.quads[scores >= self.threshold]
             )
-            boxes = self._refine_level(pixels, boxes, 0.5, cells)
+            boxes = self._refine_level(pixels, boxes, 0.5, cells=cells)
+            boxes = self._refine_level(pixels, boxes, 1, is_base_level=False)
         else:
-            level, boxes = pixels, self.detector.detect_boxes(pixels)
-        boxes = self._refine_level(pixels, boxes, 1, no_cells)
+            level, boxes = pixels, self._refine_level(pixels, self.detector.detect_boxes(pixels), 1)
         return self._add_coarse_levels(pixels, boxes, level)
 
-    def _refine_level(self, pixels: np.ndarray, boxes: ScoredQuads, scale: float, cells: np.ndarray) -> ScoredQuads:
-        """Detect at twice `scale` around the small and the low-score `boxes`, and around the (N, 4) `cells`."""
+    def _refine_level(
+        self,
+        pixels: np.ndarray,
+        boxes: ScoredQuads,
+        scale: float,
+        *,
+        cells: np.ndarray = _NO_CELLS,
+        is_base_level: bool = True,
+    ) -> ScoredQuads:
+        """Detect at twice `scale` around the small `boxes`, the base level's low-score ones and the (N, 4) `cells`."""
         is_small_image = pixels.shape[0] * pixels.shape[1] <= _MAX_SMALL_IMAGE_PIXELS
         resolved_height = _MIN_SMALL_IMAGE_HEIGHT_PX if is_small_image else _MIN_RESOLVED_HEIGHT_PX
-        max_heights = np.where(boxes.scores >= self.threshold, resolved_height, _MAX_REFINED_HEIGHT_PX)
+        max_heights = np.where(is_base_level & (boxes.scores < self.threshold), _MAX_REFINED_HEIGHT_PX, resolved_height)
         is_unresolved = boxes.heights * scale < max_heights
         bounds = np.concatenate([quads_to_bounds(boxes.quads[is_unresolved]), cells])
         if not len(bounds):

@@ -57,6 +57,13 @@ def test_large_page_keeps_one_tiny_line_at_a_fraction_of_the_cost(detector, coun
     assert len(counting_engine.pixel_counts) <= 5
 
 
+@pytest.mark.parametrize(("size", "max_pixel_fraction"), [(30, 0.35), (12, 1.4)])
+def test_long_receipt_runs_at_half_size_and_is_not_upscaled(detector, counting_engine, size, max_pixel_fraction):
+    rendered = RenderedPage(600, 2400, size).fill(size)
+    assert compute_f_score(detector.detect(rendered.pixels)[0].quads, rendered.quads) > 0.99
+    assert sum(counting_engine.pixel_counts) < max_pixel_fraction * 600 * 2400
+
+
 def test_large_page_of_small_print_matches_native_scale(detector):
     rendered = RenderedPage(1600, 1900, font="DejaVuSerif.ttf").fill(16, spacing=1.3)
     [page], [native_page] = (detector.detect(rendered.pixels, scale=scale) for scale in ("auto", 1))
