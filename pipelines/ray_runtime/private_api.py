@@ -130,18 +130,21 @@ def _get_cluster_status() -> Any:
     return GetClusterStatusReply.FromString(GcsClient(ray.get_runtime_context().gcs_address).get_cluster_status())
 
 
-def throttle_data_executor(context: Any, min_iteration_s: float = 0.1) -> None:
+def throttle_data_executor(context: Any, min_iteration_s: float = 0.1, ramp_s: float = 0) -> None:
     """Make each scheduling iteration of the dataset with this `DataContext` last at least `min_iteration_s`.
 
-    Under backpressure from a slow consumer, Ray Data's executor has no task to wait for, and its loop uses a full core.
+    Ray Data's executor polls its tasks ten times a second. Under backpressure from a slow consumer it has no task to
+    wait for, and its loop uses a full core. The minimum rises linearly from 0 over the first `ramp_s` of an execution.
     """
     from ray.data._internal.execution.execution_callback import ExecutionCallback
 
     class ThrottleCallback(ExecutionCallback):
-        iteration_start = 0.0
+        def before_execution_starts(self, executor: object) -> None:
+            self.execution_start = self.iteration_start = time.monotonic()
 
         def on_execution_step(self, executor: object) -> None:
-            time.sleep(max(0, self.iteration_start + min_iteration_s - time.monotonic()))
+            ramp_fraction = min(1, (self.iteration_start - self.execution_start) / ramp_s) if ramp_s else 1
+            time.sleep(max(0, self.iteration_start + ramp_fraction * min_iteration_s - time.monotonic()))
             self.iteration_start = time.monotonic()
 
     context.custom_execution_callback_classes = [ThrottleCallback]

@@ -15,6 +15,7 @@ from ray.exceptions import RayTaskError
 
 from east_core.errors import EastError
 from east_core.process import configure_process
+from pipelines.ray_runtime.private_api import throttle_data_executor
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -38,6 +39,7 @@ def map_tasks_on_actors(
     min_actors: int = 1,
     initial_actors: int | None = None,
     gpus_per_actor: float = 0,
+    poll_interval_s: float = 0,
 ) -> Iterator[Result]:
     """Yield `worker(task)` for each task, in completion order, from a pool of actors that each reserve one CPU.
 
@@ -48,6 +50,8 @@ def map_tasks_on_actors(
         min_actors: Lower bound of the pool size.
         initial_actors: Pool size at the start; `max_actors` by default.
         gpus_per_actor: GPUs that each actor reserves; may be a fraction.
+        poll_interval_s: How long a finished task may go unnoticed in a long execution, which saves the driver's CPU
+            time. Each actor has one more task queued, so it stays busy if tasks take longer than this.
 
     Raises:
         EastError: The first one that `create_worker` or a worker raises.
@@ -64,6 +68,7 @@ def map_tasks_on_actors(
         num_cpus=1,
         num_gpus=gpus_per_actor,
     )
+    throttle_data_executor(results.context, poll_interval_s, ramp_s=100 * poll_interval_s)
     yield from _iter_results(results)
 
 

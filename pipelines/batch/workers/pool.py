@@ -27,6 +27,7 @@ from pipelines.ray_runtime.task_map import map_tasks_on_actors
 _MAX_WORKERS_PER_GPU, _CPUS_PER_GPU_WORKER = 8, 2
 _THREADS_PER_GPU = 128  # files in flight, over all workers of a GPU; most are waiting for a batch
 _AUTOSCALING_WORKER_COUNT = 32  # assumed pool size on an autoscaling cluster without --workers
+_POLL_INTERVAL_S = 0.5  # a part takes seconds or minutes
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class BatchActorPool:
             initial_actors=self.size,
             max_actors=max_actors,
             gpus_per_actor=self.gpus_per_worker,
+            poll_interval_s=_POLL_INTERVAL_S,
         )
 
 

@@ -164,7 +164,8 @@ def test_embedded_node_has_no_autoscaler_node_type(ray_cluster):
     assert private_api.get_node_type_names() == [""]
 
 
-def test_throttled_data_executor_does_not_spin_under_backpressure(ray_cluster, monkeypatch):
+@pytest.mark.parametrize("ramp_s", [0, 0.2])
+def test_throttled_data_executor_does_not_spin_under_backpressure(ray_cluster, monkeypatch, ramp_s):
     from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
     iterations, run_iteration = [], StreamingExecutor._scheduling_loop_step
@@ -173,12 +174,12 @@ def test_throttled_data_executor_does_not_spin_under_backpressure(ray_cluster, m
     )
     dataset = ray.data.range_tensor(50, shape=(100_000,), override_num_blocks=50)
     dataset.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=4e6)
-    private_api.throttle_data_executor(dataset.context, min_iteration_s=0.2)
+    private_api.throttle_data_executor(dataset.context, min_iteration_s=0.2, ramp_s=ramp_s)
     start = time.monotonic()
     batches = iter(dataset.iter_batches(batch_size=None))
     next(batches)
     time.sleep(2)  # a slow consumer; load on the machine can only reduce the iteration count
-    assert 0 < len(iterations) <= (time.monotonic() - start) / 0.2 + 2
+    assert 0 < len(iterations) <= (time.monotonic() - start) / 0.2 + (20 if ramp_s else 2)
 
 
 @run_in_event_loop
