@@ -11,7 +11,7 @@ from east_core.datasets.sample import Sample
 from east_core.datasets.synth.assets import Assets, load_bundled_assets
 from east_core.datasets.synth.banners import render_banners
 from east_core.datasets.synth.canvas import Canvas
-from east_core.datasets.synth.degradation import Medium, clear_margin, degrade_image, fade_image, find_erased_words
+from east_core.datasets.synth.degradation import Medium, clear_margin, degrade_image, find_erased_words
 from east_core.datasets.synth.pages import render_page, render_screen
 from east_core.datasets.synth.patterned_pages import render_patterned_page
 from east_core.datasets.synth.prose import render_handwriting, render_prose, render_vertical_text
@@ -51,7 +51,7 @@ LAYOUTS: dict[Kind, tuple[Callable[[Random, StyleSampler, int], Canvas], Medium]
     Kind.BANNER: (render_banners, Medium.WEB),
     Kind.RECEIPT: (render_receipts, Medium.PAPER),
     Kind.PATTERN: (render_patterned_page, Medium.PAPER),
-    Kind.FAINT: (render_page, Medium.PAPER),
+    Kind.FAINT: (render_page, Medium.FADED_PAPER),
 }
 DEFAULT_MIX = (
     *(Kind.PAGE, Kind.SIGN, Kind.SCREEN, Kind.PATTERN, Kind.RECEIPT),
@@ -97,8 +97,6 @@ def render_sample(
         clear_margin(rng, canvas)
     clean = np.asarray(canvas.image)
     pixels = degrade_image(rng, styles, clean, canvas.quads, medium)
-    if kind == Kind.FAINT:
-        pixels = fade_image(rng, pixels)
     quality = [cv2.IMWRITE_JPEG_QUALITY, round(rng.triangular(30, 95, 90))]
     _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), quality)
     ignored = find_erased_words(clean, pixels, canvas.quads)

@@ -20,6 +20,7 @@ class Medium(Enum):
     """What an image depicts, which determines its degradations."""
 
     PAPER = auto()
+    FADED_PAPER = auto()  # as faint as show-through, so that a network does not take all faint text for background
     PHOTO = auto()
     SCREEN = auto()
     WEB = auto()
@@ -32,6 +33,9 @@ def degrade_image(
 
     `quads` (N, 4, 2) limit the loss of resolution, so that most words stay legible.
     """
+    if medium == Medium.FADED_PAPER:
+        pixels = degrade_image(rng, styles, pixels, quads, Medium.PAPER)
+        return _reduce_contrast(pixels, 0.06 * 5 ** rng.random(), rng.triangular(150, 255, 245))
     if medium == Medium.PAPER:
         pixels = add_scanner_dirt(rng, pixels) if rng.random() < 0.45 else pixels
         pixels = add_watermark(rng, styles, pixels) if rng.random() < 0.12 else pixels
@@ -48,11 +52,6 @@ def degrade_image(
     if rng.random() < 0.08:
         pixels = _reduce_contrast(pixels, rng.uniform(0.25, 0.6), rng.uniform(60, 255))
     return pixels
-
-
-def fade_image(rng: Random, pixels: np.ndarray) -> np.ndarray:
-    """Reduce the contrast to that of show-through, so that a network does not take all faint text for background."""
-    return _reduce_contrast(pixels, 0.06 * 5 ** rng.random(), rng.triangular(150, 255, 245))
 
 
 def _reduce_contrast(pixels: np.ndarray, contrast: float, gray_level: float) -> np.ndarray:
