@@ -15,6 +15,7 @@ from pipelines.convert.converter import Converter, Status
 from pipelines.convert.directory import DocumentDirectory
 from pipelines.progress import print_message, show_progress
 from pipelines.ray_runtime import is_cluster_configured
+from pipelines.ray_runtime.lazy_task_map import connect_task_map
 from pipelines.results import InputKey, ResultChunk, list_result_chunks
 from pipelines.storage import Location
 from pipelines.storage.outputs import check_output_directory
@@ -91,11 +92,7 @@ def _convert_chunks(
         for chunk in chunks:
             yield from _iter_summaries(converter, chunk)
         return
-    from pipelines.ray_runtime.connection import connect_to_ray
-    from pipelines.ray_runtime.task_map import map_tasks
-
-    with connect_to_ray() as cluster:
-        cluster.require_shared_storage(*shared_locations)
+    with connect_task_map(*shared_locations) as map_tasks:
         yield from map_tasks(partial(_summarize_chunk, converter), chunks)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from pipelines.dataset.schema import Totals
 from pipelines.dataset.shards import WrittenShards, write_shards
 from pipelines.progress import show_progress
 from pipelines.ray_runtime import is_cluster_configured
+from pipelines.ray_runtime.lazy_task_map import connect_task_map
 from pipelines.storage import Location
 
 Item = TypeVar("Item")
@@ -64,28 +66,16 @@ def build_dataset(
 
     def run_tasks(run_id: str) -> Iterator[WrittenShards]:
         run_task = partial(_run_task, make_sample, location, run_id, skip_unreadable)
-        if len(items) < min_items_for_ray and not is_cluster_configured():
-            results = map_with_prefetch(run_task, tasks)
-        else:
-            results = _map_on_ray(run_task, tasks, [location, *input_locations])
-        with show_progress(description, total=len(items), unit="images") as progress:
-            for result in results:
+        use_ray = len(items) >= min_items_for_ray or is_cluster_configured()
+        with (
+            connect_task_map(location, *input_locations) if use_ray else nullcontext(map_with_prefetch) as map_tasks,
+            show_progress(description, total=len(items), unit="images") as progress,
+        ):
+            for result in map_tasks(run_task, tasks):
                 progress.advance(result.totals.images + result.totals.skipped)
                 yield result
 
     return commit_dataset(location, overwrite, run_tasks)
-
-
-def _map_on_ray(
-    run_task: Callable[[WriteTask], WrittenShards], tasks: list[WriteTask], shared_locations: list[Location]
-) -> Iterator[WrittenShards]:
-    # Imported here, so that reading a dataset does not import Ray.
-    from pipelines.ray_runtime.connection import connect_to_ray
-    from pipelines.ray_runtime.task_map import map_tasks
-
-    with connect_to_ray() as cluster:
-        cluster.require_shared_storage(*shared_locations)
-        yield from map_tasks(run_task, tasks)
 
 
 def _run_task(

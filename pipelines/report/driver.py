@@ -1,8 +1,8 @@
 """A report job: summarize all rows, draw the selected pages, and write the HTML page."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from math import ceil
 from typing import Any
@@ -12,6 +12,7 @@ from east_core.errors import EastError
 from east_core.viewer import format_count, render_template
 from pipelines.progress import print_message, show_progress
 from pipelines.ray_runtime import is_cluster_configured
+from pipelines.ray_runtime.lazy_task_map import TaskMap, connect_task_map
 from pipelines.report.figures import Figure, build_figures, get_figure_id
 from pipelines.report.search import TextQuery
 from pipelines.report.summary import BIN_EDGES, LOW_WORD_SCORE, Summary, summarize_chunks
@@ -30,8 +31,6 @@ _SECTION_TITLES = {
     "random": "Random pages",
 }
 
-TaskMap = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
-
 
 def write_report(results: Location, output: Location, query: TextQuery | None = None) -> None:
     """Write the report of `results` to `output`, and print its totals. With a `query`, it draws the matching pages.
@@ -41,7 +40,8 @@ def write_report(results: Location, output: Location, query: TextQuery | None = 
     """
     check_output_file(output, lambda file: read_report_kind(file) == "report", [results])
     chunks = list_result_chunks(results)
-    with _open_task_map(chunks) as map_tasks:
+    use_ray = sum(chunk.size for chunk in chunks) >= MIN_BYTES_FOR_RAY or is_cluster_configured()
+    with connect_task_map(results) if use_ray else nullcontext(map_with_prefetch) as map_tasks:
         summary = _summarize_results(chunks, query, map_tasks)
         if query and not summary.totals["recognized_pages"]:
             raise EastError(f"{results} has no text to search; detect again with --recognizer")
@@ -63,19 +63,6 @@ def write_report(results: Location, output: Location, query: TextQuery | None = 
     if image_errors := [figure.image_error for figure in figures.values() if figure.image_error]:
         print_message(f"east: {len(image_errors)} of {len(figures)} drawn pages have no image: {image_errors[0]}")
     print_message(f"{output}: {_format_totals(summary, query)}")
-
-
-@contextmanager
-def _open_task_map(chunks: Sequence[ResultChunk]) -> Iterator[TaskMap]:
-    """Yield a `map` that runs on Ray for large results, and on threads otherwise."""
-    if not is_cluster_configured() and sum(chunk.size for chunk in chunks) < MIN_BYTES_FOR_RAY:
-        yield map_with_prefetch
-        return
-    from pipelines.ray_runtime.connection import connect_to_ray
-    from pipelines.ray_runtime.task_map import map_tasks
-
-    with connect_to_ray():
-        yield map_tasks
 
 
 def _summarize_results(chunks: Sequence[ResultChunk], query: TextQuery | None, map_tasks: TaskMap) -> Summary:

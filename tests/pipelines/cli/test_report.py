@@ -181,6 +181,15 @@ def test_figure_shows_its_own_page_or_why_it_has_no_image(east, run_report):
     assert "3 of 4 drawn pages have no image" in east("report", "rows.jsonl").stderr
 
 
+def test_local_results_are_rejected_on_several_nodes(east, ray_cluster, monkeypatch):
+    write_rows([make_page_row([["a"]], 0.95, uri="/a.pdf")])
+    monkeypatch.setattr(driver, "MIN_BYTES_FOR_RAY", 0)
+    monkeypatch.setattr(type(ray_cluster), "node_count", 2)
+    result = east("report", "rows.jsonl")
+    assert result.exit_code == 1
+    assert "rows.jsonl is a local path" in result.stderr
+
+
 @pytest.mark.slow
 def test_batch_output_with_archive_members_is_reported_on_ray(east, run_report, ray_cluster, monkeypatch):
     Path("inputs").mkdir()
