@@ -38,6 +38,7 @@ def test_filtered_webdataset_has_only_the_unchanged_samples_without_text(ray_clu
     assert members == expected
 
 
+@pytest.mark.slow
 def test_blurring_removes_the_text_and_keeps_the_rest():
     variables = run_snippet(RECIPES, "text_mask")
     [original], [blurred] = (Detector().detect(path) for path in ("examples/street.jpg", "blurred.jpg"))

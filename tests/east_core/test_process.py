@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 HOST_PROGRAM = """
 import io, os, warnings
 from PIL import Image
@@ -25,6 +27,7 @@ assert dict(os.environ) == environment
 """
 
 
+@pytest.mark.slow
 def test_detection_leaves_host_settings_unchanged_and_telemetry_disabled(tmp_path):
     environment = {"PATH": os.environ["PATH"], "PYTHONPATH": os.pathsep.join(sys.path), "HOME": str(tmp_path)}
     result = subprocess.run([sys.executable, "-c", HOST_PROGRAM], env=environment, capture_output=True, text=True)

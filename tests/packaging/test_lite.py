@@ -43,6 +43,7 @@ def test_dependencies_are_a_subset_without_the_large_libraries():
     assert not collect_distributions(LITE["project"]["dependencies"]) & {"torch", "ray", "mlflow", "pyarrow"}
 
 
+@pytest.mark.slow
 def test_detect_imports_only_what_lite_installs():
     installed = collect_distributions(LITE["project"]["dependencies"]) | {"east-ray"}
     absent_modules = [

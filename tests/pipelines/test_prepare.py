@@ -39,6 +39,7 @@ def run_prepare(east, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_directory_is_sharded_in_image_order(run_prepare, tmp_path, request):
     names = [f"{number:02d}" for number in range(40)]
     files = {f"{name}.JPG": make_blank_jpeg() for name in names} | {f"gt/GT_{name}.TXT": ICDAR for name in names}

@@ -15,6 +15,7 @@ from tests.support.pages import encode_pil_image
 FONTS = Path(matplotlib.get_data_path(), "fonts", "ttf")
 
 
+@pytest.mark.slow
 def test_default_mix_is_rendered_and_seeds_do_not_overlap(east):
     assert "5 images" in east("synth", "--count", 5, "--size", 192, "-o", "first").stdout
     assert [sample.image for sample in Dataset.open("first")] == [render_sample(k, size=192).image for k in range(5)]

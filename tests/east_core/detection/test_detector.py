@@ -28,6 +28,7 @@ def test_all_input_types_give_same_quads(detector, tmp_path):
         assert (detector.detect(source)[0].quads == page.quads).all()
 
 
+@pytest.mark.slow
 def test_warm_up_loads_every_kernel():
     code = """if True:
         from numba.core.dispatcher import Dispatcher

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from east_core.detection.tiles import TILE_PX, plan_tiles, run_tiled_inference
 from east_core.geometry.nms import locality_aware_nms
@@ -14,6 +15,7 @@ def test_tiles_partition_page_and_have_bounded_size():
             assert all(span.start % 32 == 0 and span.core_start < span.core_stop for span in (rows, cols))
 
 
+@pytest.mark.slow
 def test_tiled_inference_matches_whole_page(detector):
     pixels = RenderedPage(1400, 1100).fill(14).pixels
     assert len(plan_tiles(1100, 1400, 640)) > 4

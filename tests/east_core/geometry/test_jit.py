@@ -12,6 +12,7 @@ from tests.support import require_executable
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to mount a directory read-only")
+@pytest.mark.slow
 def test_kernels_run_on_read_only_file_system(tmp_path):
     shutil.copytree(
         Path(east_core.__file__).parent / "geometry", tmp_path / "east_core/geometry", ignore=lambda *_: ["__pycache__"]
@@ -29,6 +30,7 @@ def test_kernels_are_cached_and_release_gil():
     assert nms._merge_rows.stats.cache_path
 
 
+@pytest.mark.slow
 def test_compilation_is_announced_once_and_not_when_cached(tmp_path):
     code = "from east_core.geometry import polygons, quads; polygons.compute_bounds(quads.as_quads(range(8)))"
     command = [sys.executable, "-c", code + "; polygons.allocate_clip_buffer()"]

@@ -140,6 +140,7 @@ def test_each_page_has_its_own_dpi(detector):
 
 
 @pytest.mark.parametrize("page_count", [1000, 3000])
+@pytest.mark.slow
 def test_open_count_is_independent_of_page_count(monkeypatch, page_count):
     opened, open_pdf = [], pdfium.PdfDocument
     monkeypatch.setattr(pdfium, "PdfDocument", lambda data: opened.append(open_pdf(data)) or opened[-1])

@@ -132,6 +132,7 @@ def test_latin_phrase_in_a_hebrew_line_runs_left_to_right(detector):
     assert page.quads[page.lines == 1].mean(1) == pytest.approx(expected_quads.mean(1), abs=10)
 
 
+@pytest.mark.slow
 def test_onnx_and_torch_classifiers_agree(detector):
     patches = np.array([extract_patch(TEXT_PAGE.pixels, quad)[0] for quad in TEXT_PAGE.quads])
     torch_detector = Detector(engine="torch")

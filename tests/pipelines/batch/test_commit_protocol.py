@@ -69,6 +69,7 @@ def test_kill_between_any_two_writes_leaves_no_missing_or_duplicate_rows(
     assert write_count >= 2
 
 
+@pytest.mark.slow
 def test_duplicate_inputs_are_processed_once(start_run, source, output_directory):
     (source / os.fsdecode(b"re\xe7u.png")).write_bytes(make_word_image(5))
     run = start_run([source, source / "000.png", source / "*.tar", source / "table.parquet"], output_directory).finish()
@@ -203,6 +204,7 @@ def test_foreign_files_are_never_modified(start_run, source, output_directory):
         start_run([source], output_directory, overwrite=True)
 
 
+@pytest.mark.slow
 def test_part_size_grows_with_job_size(start_run, tmp_path):
     manifest = tmp_path / "files.txt"
     manifest.write_text("".join(f"{number}.png\n" for number in range(30_000)))

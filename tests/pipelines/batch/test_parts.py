@@ -56,6 +56,7 @@ def test_reader_with_the_footer_of_a_replaced_part_fails_instead_of_reading_othe
                 pq.ParquetFile(part, metadata=old_footer).read([column])
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_for_rows_with_crops(monkeypatch):
     monkeypatch.setattr("pipelines.batch.state.parts._MAX_IN_MEMORY_PART_BYTES", 1)  # exclude the encoded part
     generator, pool = np.random.default_rng(0), pyarrow.default_memory_pool()

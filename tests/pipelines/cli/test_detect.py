@@ -146,6 +146,7 @@ def test_page_over_the_crop_limit_gets_an_error_row(east, input_directory):
     assert (row["error_code"], row["page"], Path("crops").exists()) == ("too_many_pixels", 0, False)
 
 
+@pytest.mark.slow
 def test_detection_does_not_import_torch_ray_or_mlflow(input_directory):
     code = "import sys; from pipelines.cli import main; main(['detect', 'in', '--engine', 'onnx']); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

@@ -80,6 +80,7 @@ def test_short_finetune_does_not_degrade_bundled_model(rendered_dataset):
     assert after > before - 0.02
 
 
+@pytest.mark.slow
 def test_output_network_interpolates_with_start_model_after_resume():
     recipe = load_recipe("finetune", ["batch_size=2", "retention.start_weight=0.25"])
     trainer = Trainer(load_network(Model.open("small")), recipe, torch.device("cpu"))
@@ -127,6 +128,7 @@ def test_float16_step_matches_float32_and_is_skipped_after_an_overflow(monkeypat
     assert run_step(torch.float16, 2.0**60) == (0, False)
 
 
+@pytest.mark.slow
 def test_validation_runs_on_the_device_of_the_trainer(rendered_dataset, monkeypatch):
     monkeypatch.setattr("east_core.devices._diagnose_gpu", lambda: None)
     model = Model.open("small")

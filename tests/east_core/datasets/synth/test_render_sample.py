@@ -20,6 +20,7 @@ BUNDLED_KINDS = [kind for kind in Kind if kind != Kind.VERTICAL]
 
 @settings(max_examples=80, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 10**12), size=st.integers(128, 400))
+@pytest.mark.slow
 def test_boxes_are_clockwise_and_inside_image(seed, size):
     sample = render_sample(seed, size=size)
     assert decode_image(sample.image).shape == (size, size, 3)
@@ -46,6 +47,7 @@ def test_tables_mostly_have_single_digits():
 
 
 @pytest.mark.parametrize("kind", BUNDLED_KINDS)
+@pytest.mark.slow
 def test_bundled_model_detects_words_at_labeled_positions(kind):
     samples = [render_sample(seed, size=384, kinds=[kind]) for seed in range(6)]
     assert score_detector(Detector(threads=1, scale="1"), samples).f > 0.75

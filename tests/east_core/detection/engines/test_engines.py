@@ -124,6 +124,7 @@ def test_torch_engine_is_freed_without_garbage_collection():
     assert engine() is None
 
 
+@pytest.mark.slow
 def test_onnx_memory_is_constant_over_distinct_image_sizes():
     engine = create_engine(Model.open("small"), "onnx", threads=1)
     engine.find_cells(np.zeros((384, 384, 3), np.uint8), 0.5)

@@ -13,6 +13,7 @@ from tests.support.pages import RenderedPage
 LARGE_BATCH_BYTES = 2.3e9  # the peak activations of `large` for MAX_BATCH_PIXELS
 
 
+@pytest.mark.slow
 def test_processes_and_batches_of_large_fit_in_the_free_memory():
     bytes_per_pixel = gpu_memory.estimate_bytes_per_pixel(load_network(Model.open("large")))
     assert LARGE_BATCH_BYTES < bytes_per_pixel * gpu_memory.MAX_BATCH_PIXELS < 1.5 * LARGE_BATCH_BYTES
@@ -22,6 +23,7 @@ def test_processes_and_batches_of_large_fit_in_the_free_memory():
 
 
 @pytest.mark.parametrize("capacity", [2, 0])
+@pytest.mark.slow
 def test_images_that_do_not_fit_in_memory_get_their_usual_cells(capacity, caplog):
     engine = create_engine(Model.open("small"), "torch")
     images = [RenderedPage(120, 120, seed).fill(16).pixels for seed in range(12)]

@@ -64,12 +64,14 @@ def test_long_receipt_runs_at_half_size_and_is_not_upscaled(detector, counting_e
     assert sum(counting_engine.pixel_counts) < max_pixel_fraction * 600 * 2400
 
 
+@pytest.mark.slow
 def test_large_page_of_small_print_matches_native_scale(detector):
     rendered = RenderedPage(1600, 1900, font="DejaVuSerif.ttf").fill(16, spacing=1.3)
     [page], [native_page] = (detector.detect(rendered.pixels, scale=scale) for scale in ("auto", 1))
     assert compute_f_score(page.quads, native_page.quads) > 0.995
 
 
+@pytest.mark.slow
 def test_large_page_keeps_short_tiny_words_that_native_scale_detects(detector):
     rendered = RenderedPage(1700, 1900, 4).fill(44, (150, 100, 1550, 200))
     for index, size in enumerate((7, 8, 9, 10, 12)):
