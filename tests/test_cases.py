@@ -29,4 +29,4 @@ def test_cases_hold(east, shared_directory, collection, case_count, known_failur
 def test_archive_cases_hold(shared_directory):
     require_executable("tesseract")
     arguments = [shared_directory / "tools/check_archive_cases.py", shared_directory / "archive_cases", "--east", EAST]
-    assert_only_known_failures(arguments, 28, {"contour_pattern.png", "receipt_with_rules.png"})
+    assert_only_known_failures(arguments, 28, {"receipt_with_rules.png"})
