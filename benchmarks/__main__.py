@@ -1,11 +1,12 @@
 """Print the table of the named areas, or of all but those that are slow or need a GPU, as Markdown."""
 
 import argparse
+import os
 import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.harness import Comparison
+from benchmarks.harness import SIZE_VARIABLE, Comparison
 
 AREAS = ["api", "nms", "orientation", "host", "detect", "batch", "serve", "prepare", "synth", "evaluate", "training"]
 SLOW_AREAS = ["batch_scale", "coco_text", "serve_memory", "recognition", "gpu", "gpu_training"]
@@ -31,7 +32,9 @@ def _format_row(row: Comparison) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("areas", nargs="*", metavar="AREA", help=", ".join(AREAS + SLOW_AREAS))
-    areas = parser.parse_args().areas or AREAS
+    parser.add_argument("--size", type=float, default=1, help="a factor on the file counts of the longer jobs")
+    arguments = parser.parse_args()
+    areas, os.environ[SIZE_VARIABLE] = arguments.areas or AREAS, str(arguments.size)
     if unknown := set(areas) - {*AREAS, *SLOW_AREAS}:
         parser.error(f"no such area: {', '.join(unknown)}")
     for area in areas:

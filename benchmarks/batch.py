@@ -15,18 +15,19 @@ from benchmarks.harness import (
     list_icdar_images,
     measure_baseline_throughput,
     run_command,
+    scale_count,
 )
 from pipelines.storage import Location
 from tests.support.fault_proxy import FaultProxy
 from tests.support.object_stores import BUCKET, S3Server
 
-SMALL, LARGE = 200, 2000
+SMALL, LARGE = scale_count(200), scale_count(2000)
 FIXED_COST_TARGET_S = 20
 BUCKET_LATENCY_S = 0.05
 
 
 def run(work: Path) -> Iterator[Comparison]:
-    loop_rate = measure_baseline_throughput(list_icdar_images(500))
+    loop_rate = measure_baseline_throughput(list_icdar_images(LARGE // 2))
     small, large = (
         measure_batch_job(work, link_files(work, list_icdar_images(count)), work / f"out{count}")
         for count in (SMALL, LARGE)

@@ -18,6 +18,7 @@ from benchmarks.harness import (
     measure_baseline_throughput,
     measure_median_time,
     run_command,
+    scale_count,
 )
 from east_core.imaging.decoding import open_document
 
@@ -30,7 +31,7 @@ def run(work_directory: Path) -> Iterator[Comparison]:
         runs = [run_command(EAST, *arguments) for _ in range(6)][1:]
         yield Comparison(name, statistics.median(run.seconds for run in runs), goal_s, "goal", "s", runs[0].peak_mb)
 
-    for count in (100, 1000):
+    for count in map(scale_count, (100, 1000)):
         (directory := work_directory / str(count)).mkdir()
         files = [Path(shutil.copy(file, directory / f"{k}.jpg")) for k, file in enumerate(list_icdar_images(count))]
         usage = run_command(EAST, "detect", directory)
@@ -39,23 +40,25 @@ def run(work_directory: Path) -> Iterator[Comparison]:
             name, rate, measure_baseline_throughput(files), "plain loop", "files/s", usage.peak_mb, "start-up included"
         )
 
+    short_count, long_count = scale_count(50), scale_count(500)
+    long_pdf = work_directory / f"{long_count}-pages.pdf"
     short_usage, long_usage = (
         run_command(EAST, "detect", *inputs.write_pdf(work_directory, pages).files, "-o", work_directory / "rows")
-        for pages in (50, 500)
+        for pages in (short_count, long_count)
     )
-    file_mb = (work_directory / "500-pages.pdf").stat().st_size / 1e6
-    note = f"the file is {file_mb:.0f} MB; 50 pages peak at {short_usage.peak_mb:.0f} MB"
+    file_mb = long_pdf.stat().st_size / 1e6
+    note = f"the file is {file_mb:.0f} MB; {short_count} pages peak at {short_usage.peak_mb:.0f} MB"
     yield Comparison(
-        "PDF of 500 pages",
-        500 / long_usage.seconds,
-        50 / short_usage.seconds,
-        "50 pages",
+        f"PDF of {long_count} pages",
+        long_count / long_usage.seconds,
+        short_count / short_usage.seconds,
+        f"{short_count} pages",
         "pages/s",
         long_usage.peak_mb,
         note,
     )
     yield from _compare_pdf_page_costs()
-    yield _compare_pdf_rendering_threads(work_directory / "500-pages.pdf")
+    yield _compare_pdf_rendering_threads(long_pdf)
 
 
 def _compare_pdf_page_costs() -> Iterator[Comparison]:
@@ -79,7 +82,7 @@ def _compare_pdf_page_costs() -> Iterator[Comparison]:
 
 def _compare_pdf_rendering_threads(path: Path) -> Comparison:
     """Render scans from many threads, as a GPU worker does, and from one."""
-    document, page_count = open_document(path.read_bytes()), 100
+    document, page_count = open_document(path.read_bytes()), scale_count(100)
 
     def measure_rate(thread_count: int) -> float:
         with ThreadPoolExecutor(thread_count) as pool:

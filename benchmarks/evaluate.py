@@ -13,10 +13,11 @@ from benchmarks.harness import (
     list_icdar_images,
     measure_baseline_throughput,
     run_command,
+    scale_count,
 )
 from benchmarks.prepare import build_prepare_command, link_labeled_photos
 
-MODEL_SIZES, RESULT_SIZES = (50, 500), (500, 5000)
+MODEL_SIZES, RESULT_SIZES = (scale_count(50), scale_count(500)), (500, 5000)
 
 # The competition's algorithm as in its own scorer: every detection against every ground truth box.
 PLAIN_SCRIPT = """
@@ -69,7 +70,7 @@ def run(work_directory: Path) -> Iterator[Comparison]:
             f"{count:,} result files", usage.seconds, baseline_usage.seconds, "plain script", "s", usage.peak_mb, note
         )
 
-    baseline_rate = measure_baseline_throughput(list_icdar_images(2 * MODEL_SIZES[0]))
+    baseline_rate = measure_baseline_throughput(list_icdar_images(100))
     for count in MODEL_SIZES:
         usage = run_command(EAST, "evaluate", work_directory / f"dataset-{count}")
         baseline, note = "warm two-process loop, no scoring", "start-up included"

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import psutil
 
 EAST = str(Path(sys.executable).with_name("east"))
+SIZE_VARIABLE = "EAST_BENCHMARK_SIZE"
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,11 @@ def run_command(*arguments: object, **options: Any) -> Usage:
         if process.returncode:
             raise RuntimeError(f"{arguments} exited with {process.returncode}:\n{stderr.read()[-2000:]}")
         return Usage(end.result() - start, peak, stdout.read())
+
+
+def scale_count(count: int) -> int:
+    """Return a job's default `count` of files or requests, multiplied by the factor `--size`."""
+    return max(1, round(count * float(os.environ.get(SIZE_VARIABLE, 1))))
 
 
 def measure_baseline_throughput(files: Sequence[Path], processes: int = 2) -> float:

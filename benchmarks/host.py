@@ -10,16 +10,24 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import EAST, Comparison, link_files, list_icdar_images, measure_median_time, run_command
+from benchmarks.harness import (
+    EAST,
+    Comparison,
+    link_files,
+    list_icdar_images,
+    measure_median_time,
+    run_command,
+    scale_count,
+)
 from benchmarks.recorded_engine import record_outputs
 from east_core.imaging.decoding import decode_image
 from east_core.process import configure_process
 from tests.support.endpoint import run_server_process
 
 IMAGE_COUNT = 100
-FILE_COUNTS = (200, 4200)
+FILE_COUNTS = (scale_count(200), scale_count(4200))
 """Two job sizes. Both jobs pay the same start-up cost, so their difference is the cost of the files."""
-REQUEST_COUNT = 2000
+REQUEST_COUNT = scale_count(2000)
 
 
 def run(work: Path) -> Iterator[Comparison]:

@@ -19,6 +19,7 @@ from benchmarks.harness import (
     list_icdar_images,
     measure_baseline_throughput,
     measure_process_tree_mb,
+    scale_count,
     time_call,
 )
 from east_core import Detector
@@ -27,9 +28,9 @@ from pipelines.serve import ServeConfig, build
 from tests.support import ROOT, find_free_port
 from tests.support.endpoint import EndpointClient, run_server_process
 
-FILE_COUNT, ROUND_COUNT = 300, 5
+FILE_COUNT, ROUND_COUNT = scale_count(300), 5
 LATENCY_REQUEST_COUNT = 60
-SIZE_COUNT = 2000
+SIZE_COUNT = 10 * scale_count(200)
 
 
 def run(work: Path) -> Iterator[Comparison]:
