@@ -1,10 +1,12 @@
 """The client side of `east submit`. test_two_nodes.py tests it against a cluster."""
 
+import os
 import shlex
 
 import pytest
 
 from pipelines.cli import COMMANDS
+from pipelines.ray_runtime.private_api import reload_auth_token
 from pipelines.submit import build_entrypoint, build_runtime_env
 from tests.support import ROOT
 
@@ -45,6 +47,8 @@ def test_runtime_env_merges_the_packages_with_user_settings(tmp_path):
 )
 def test_errors_are_one_line_and_omit_the_secret(east, free_port, tmp_path, monkeypatch, arguments, cause):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", os.environ.get("RAY_AUTH_TOKEN", "token"))  # a running Ray keeps its own
+    reload_auth_token()
     (tmp_path / "broken.yaml").write_text("env_vars:\n  A: hunter2: b\n")
     result = east("submit", "--address", f"127.0.0.1:{free_port}", *arguments)
     assert result.exit_code == 1
