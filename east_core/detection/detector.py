@@ -16,9 +16,10 @@ from east_core.detection.crop_budget import CropBudget
 from east_core.detection.engines import EngineKind, create_engine
 from east_core.detection.engines.patch_classifier import create_patch_classifier
 from east_core.detection.inputs import DetectorInput, open_input
-from east_core.detection.layout import analyze_layout, merge_into_lines
+from east_core.detection.layout import PageLayout, analyze_layout, merge_into_lines
 from east_core.detection.options import Options
 from east_core.detection.page import Page
+from east_core.detection.page_rotation import detect_upright
 from east_core.detection.rows import Row, make_error_row
 from east_core.detection.scales.levels import AutoScaleDetector, compute_scaled_size, detect_at_scales
 from east_core.detection.single_scale import ScoredQuads, SingleScaleDetector
@@ -156,7 +157,7 @@ class Detector:
             # A line recognizer needs the words, also where the result has one box for each line.
             reads_words = options.lines and self._recognition is not None and self._recognition.reads_lines
             layout_options = options.model_copy(update={"lines": False}) if reads_words else options
-            layout = analyze_layout(self._classify_patches, pixels, self._detect_boxes(pixels, options), layout_options)
+            layout = self._detect_layout(pixels, layout_options)
             height, width = pixels.shape[:2]
             page = Page(document, options, page_index, width, height, limits=self.limits, decoded=pixels, **layout)
             if self._recognition:
@@ -186,6 +187,20 @@ class Detector:
         options = self.options.model_copy(update={"scale": "auto", "merge": "voting", "crops": False})
         with suppress(FileError):  # an error of the recognizer belongs in the rows of real pages
             self.detect_page(document, 0, options).row()
+
+    def _detect_layout(self, pixels: np.ndarray, options: Options) -> PageLayout:
+        """Return the sorted boxes of a page. One that turns out to be rotated is detected again, upright."""
+
+        def detect_with_rotation(rotation: int) -> PageLayout:
+            boxes = detect_upright(functools.partial(self._detect_boxes, options=options), pixels, rotation)
+            return analyze_layout(self._classify_patches, pixels, boxes, options)
+
+        if options.orientation != "auto":
+            return detect_with_rotation(options.orientation)
+        layout = detect_with_rotation(0)
+        if layout.get("rotation"):
+            return detect_with_rotation(layout["rotation"]) or layout
+        return layout
 
     def _detect_boxes(self, pixels: np.ndarray, options: Options) -> ScoredQuads:
         """Return the boxes of all requested scales that reach the score threshold, in page pixels."""

@@ -30,11 +30,20 @@ def test_rotated_page_is_read_like_the_upright_page(detector, rotation, skew):
     [page], [line_page] = detector.detect(image), detector.detect(image, lines=True)
     assert (page.rotation, page.script) == (rotation, "latin")
     assert np.cos(line_page.text_angles - np.radians(rotation + skew)).min() > 0.999
-    if (skew, rotation) == (0, 270):  # a known failure of `small`, which joins two pairs of these sideways words
-        assert len(page.quads) == len(quads) - 2
-    else:
-        assert page.lines.tolist() == rendered.lines
-        assert_word_order(page, quads)
+    assert page.lines.tolist() == rendered.lines
+    assert_word_order(page, quads)
+
+
+@pytest.mark.parametrize("rotation", [90, 180, 270])
+@pytest.mark.parametrize("is_rotation_given", [False, True])
+def test_rotated_page_has_exactly_the_boxes_of_the_upright_page(detector, rotation, is_rotation_given):
+    [upright] = detector.detect(TEXT_PAGE.pixels)
+    pixels, centers = TEXT_PAGE.pixels, upright.quads.mean(1)
+    for _ in range(rotation // 90):
+        pixels, centers = np.rot90(pixels, -1), np.column_stack([len(pixels) - centers[:, 1], centers[:, 0]])
+    [page] = detector.detect(pixels, orientation=rotation if is_rotation_given else "auto")
+    assert page.quads.mean(1) == pytest.approx(centers, abs=0.02)
+    assert page.scores.tolist() == upright.scores.tolist()
 
 
 @pytest.mark.parametrize("rotation", [0, 90, 180])
@@ -98,7 +107,7 @@ def test_margin_note_gets_upright_crops_in_its_own_order(detector, note_rotation
 def test_orientation_option_overrides_the_vote(detector, east):
     [upright], [forced] = detector.detect(TEXT_PAGE.pixels), detector.detect(TEXT_PAGE.pixels, orientation=180)
     assert (forced.rotation, forced.script) == (180, "latin")
-    assert (forced.quads == upright.quads[::-1]).all()
+    assert_word_order(forced, upright.quads[::-1])
     TEXT_PAGE.image.save("page.png")
     assert json.loads(east("detect", "page.png", "--orientation", "180").stdout)["rotation"] == 180
     with pytest.raises(EastError, match="orientation: expected auto, 0, 90, 180 or 270"):
