@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -108,14 +109,16 @@ def _find_header(manifest: Location, lines: list[str], column: str | None) -> _H
     entry_lines = [line for line in lines if line.strip() and not line.startswith("# ")]
     first_line = entry_lines[0].strip() if entry_lines else ""
     is_table = manifest.name.lower().endswith(_TABLE_SUFFIXES) or bool(column) or "\t" in first_line
+    is_file = partial(_is_file, manifest)
     headers: list[_Header] = []
     for line_number, line in enumerate(lines, 1):
         if line not in entry_lines:
             continue
         delimiter = max(",;\t|", key=line.count)
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        files = [cell for cell in map(str.strip, cells) if has_image_suffix(cell) or _is_file(manifest, cell)]
-        if files or "://" in line:
+        # A URI is not looked up: that takes a request, and a minute of retries if its store is unreachable.
+        files = [cell for cell in map(str.strip, cells) if "://" in cell or has_image_suffix(cell) or is_file(cell)]
+        if files:
             headers = [header for header in headers if header.get_uri(cells) in files][-1:] or headers[-1:]
             break
         if (uri_index := _find_column(cells, column)) is not None:
@@ -128,8 +131,8 @@ def _find_header(manifest: Location, lines: list[str], column: str | None) -> _H
             "remove the title, or give the column of URIs a unique name and pass it as --uri-column"
         )
     # Without a header, a table can only be a single column of paths.
-    is_path = re.fullmatch(r'"[^"]*[./][^"]*"|[^,;\t|]*[./][^,;\t|]*', first_line) or _is_file(manifest, first_line)
-    if is_table and first_line and not headers and (column or not is_path):
+    is_path = re.fullmatch(r'"[^"]*[./][^"]*"|[^,;\t|]*[./][^,;\t|]*', first_line)
+    if is_table and first_line and not headers and (column or not (is_path or is_file(first_line))):
         raise _make_missing_column_error(manifest, column, re.split("[,;\t|]", first_line))
     return headers[0] if headers else _Header()
 

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from pipelines.storage.backends.s3 import S3Backend
 from tests.support.batch import make_parquet, write_files
 
 FILES = ["a.png", "b.PNG", "notes.txt", "page[1].png", "2024/c.png", "2024/deep/d.png", "2025/e.jpg"]
@@ -73,7 +74,8 @@ MANIFESTS = {
 
 
 @pytest.mark.parametrize("name", MANIFESTS)
-def test_manifest_format_variants(list_uris, tmp_path, name):
+def test_manifest_format_variants_are_listed_without_a_request(list_uris, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(S3Backend, "_client", property(lambda _: pytest.fail("the listing made a request to S3")))
     (tmp_path / name).write_bytes(MANIFESTS[name].encode())
     assert list_uris(tmp_path / name) == URIS
 
