@@ -37,7 +37,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest $(TESTS)
 
 test-fast: $(INSTALLED)
-	$(BIN)/pytest -m "not slow" $(TESTS)
+	$(BIN)/pytest -m "not slow" --numprocesses auto --dist loadfile $(TESTS)
 
 # Needs a CUDA device, and ICDAR 2015's test set as docs/benchmarks.md describes.
 gpu-check: $(INSTALLED)
