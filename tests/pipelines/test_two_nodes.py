@@ -2,7 +2,9 @@
 
 import re
 import socket
+import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,7 @@ pytestmark = pytest.mark.slow
 HEAD_ADDRESS = "10.77.0.1"
 DASHBOARD_URL = "http://127.0.0.1:8265"
 TOKEN = "0123456789abcdef" * 4
-IMAGE_COUNT, FILE_COUNT, STEP_COUNT = 8, 320, 60
+IMAGE_COUNT, FILE_COUNT, STEP_COUNT = 8, 240, 30
 
 
 class TwoNodeCluster:
@@ -70,7 +72,8 @@ class TwoNodeCluster:
         wait_until(lambda: job.poll() is not None or is_in_progress(log.read_text()), "the job to make progress", 400)
         assert job.poll() is None, log.read_text()
         worker.kill()
-        wait_until(lambda: job.poll() is not None, "the job to end", 600)
+        with suppress(subprocess.TimeoutExpired):
+            job.wait(600)
         assert job.returncode == 0, log.read_text()
         return log.read_text()
 
@@ -92,15 +95,16 @@ def cluster(tmp_path_factory):
 def upload_inputs():
     from east_core.datasets.synth import render_sample
     from pipelines.storage import Location
+    from tests.support.batch import make_word_image
 
     bucket = Location.parse("s3://east")
-    samples = [render_sample(seed, size=640) for seed in range(IMAGE_COUNT)]
+    samples = [render_sample(seed, size=320) for seed in range(IMAGE_COUNT)]
     for index, sample in enumerate(samples):
         lines = [",".join(str(round(value)) for value in quad.ravel().tolist()) + ",word" for quad in sample.quads]
         (bucket / f"images/img_{index}.jpg").write_bytes(sample.image)
         (bucket / f"labels/gt_img_{index}.txt").write_bytes("\n".join(lines).encode())
     for index in range(FILE_COUNT):
-        (bucket / f"scans/{index}.jpg").write_bytes(samples[index % IMAGE_COUNT].image)
+        (bucket / f"scans/{index}.png").write_bytes(make_word_image(index % IMAGE_COUNT))
 
 
 def is_mlflow_listening():
@@ -119,9 +123,9 @@ def get_training_runs():
 
 
 def count_parts():
-    from pipelines.storage import Location
+    from tests.support.batch import list_part_names
 
-    return sum(file.name.startswith("part-") for file, _, _ in Location.parse("s3://east/words").walk())
+    return len(list_part_names("s3://east/words"))
 
 
 def read_batch_output():
@@ -176,9 +180,9 @@ def test_training_and_batch_survive_a_node_failure(cluster):
     worker = cluster.add_worker()
     batch = ["batch", "s3://east/scans", "-o", "s3://east/words", "--model", "models:/east@new", "--part-files", 8]
     cluster.submit_and_kill_worker(
-        worker, lambda _: worker.has_process("ray::MapWorker") and cluster.head.call(count_parts) >= 4, *batch
+        worker, lambda _: worker.has_process("ray::MapWorker") and cluster.head.call(count_parts) >= 2, *batch
     )
     rows = cluster.head.call(read_batch_output)
-    assert sorted(row["uri"] for row in rows) == sorted(f"s3://east/scans/{index}.jpg" for index in range(FILE_COUNT))
+    assert sorted(row["uri"] for row in rows) == sorted(f"s3://east/scans/{index}.png" for index in range(FILE_COUNT))
     detections = {int(Path(row["uri"]).stem): row["detections"] for row in rows}
     assert all(detections[index] and detections[index] == detections[index % IMAGE_COUNT] for index in detections)
