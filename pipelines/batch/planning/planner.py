@@ -5,7 +5,7 @@ import threading
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from queue import SimpleQueue
 
@@ -20,6 +20,7 @@ from pipelines.batch.planning.sampling import Sample
 from pipelines.batch.planning.tasks import Action, Change, PartTask
 from pipelines.batch.state.output import BatchOutput
 from pipelines.batch.state.parts import StoredPart
+from pipelines.ray_runtime.lazy_task_map import TaskMap
 from pipelines.storage import Location
 
 SAMPLE_LISTING_TIMEOUT_S = 60.0  # `--limit` samples from the files listed within this time
@@ -47,7 +48,7 @@ class PartPlanner:
         listing: Iterable[Entry],
         config: JobConfig,
         worker_count: int,
-        map_tasks: Callable,
+        map_tasks: TaskMap,
     ) -> None:
         self.output, self._listing, self._config = output, listing, config
         self._worker_count, self._map_tasks = worker_count, map_tasks

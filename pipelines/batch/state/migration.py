@@ -19,6 +19,7 @@ from east_core.concurrency import map_with_prefetch
 from east_core.errors import FileError
 from pipelines.batch.entries import BYTES_PER_WEIGHT, READ_ERRORS, Entry, EntryKind, compute_version, estimate_weight
 from pipelines.batch.state.parts import ENTRIES_KEY, PartWriter, RowKey, StoredPart, decode_footer_value
+from pipelines.ray_runtime.lazy_task_map import TaskMap
 from pipelines.storage import FileEntry, Location
 from pipelines.storage.backends import get_backend
 from pipelines.storage.uris import AZURE_SCHEMES
@@ -57,7 +58,7 @@ def list_old_plans(output: Location) -> list[Location]:
     return [file for file, _, _ in (output / "_plan").walk() if file.name.endswith((".plan", ".parquet"))]
 
 
-def migrate_parts(parts: list[Location], old_plans: list[Location], job: dict[str, Any], map_tasks: Callable) -> None:
+def migrate_parts(parts: list[Location], old_plans: list[Location], job: dict[str, Any], map_tasks: TaskMap) -> None:
     planned_names = {plan.name.partition(".")[0] for plan in old_plans}
     parts = [part for part in parts if part.name.partition(".")[0] in planned_names]
     shard_parts = defaultdict(list)

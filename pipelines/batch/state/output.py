@@ -13,7 +13,7 @@ import io
 import json
 import re
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -23,6 +23,7 @@ from east_core.errors import EastError, ErrorCode, FileError, check_format_versi
 from pipelines.batch.entries import Entry
 from pipelines.batch.state.migration import list_old_plans, migrate_parts, upgrade_job
 from pipelines.batch.state.parts import PartWriter, StoredPart
+from pipelines.ray_runtime.lazy_task_map import TaskMap
 from pipelines.storage import FileEntry, Location, VersionConflictError
 from pipelines.storage.backends.local import LOCK_FILE
 
@@ -82,7 +83,7 @@ class BatchOutput:
             raise EastError(f"{self.location}: a later `east batch` run has taken over this output")
         return job
 
-    def migrate(self, map_tasks: Callable) -> None:
+    def migrate(self, map_tasks: TaskMap) -> None:
         """Convert the parts of an older format version, with the unordered `map_tasks`."""
         if old_plans := list_old_plans(self.location):
             self.mark_unfinished()
