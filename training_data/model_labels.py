@@ -58,7 +58,7 @@ def load_models():
 
 def observe_first_page(file: Path) -> tuple[np.ndarray, Observation]:
     detector, rapidocr = load_models()
-    pixels, _ = detector.open_document(file).decode_at_full_resolution(0)
+    pixels = detector.open_document(file).decode_at_full_resolution(0).pixels
     page = next(detector.pages(pixels))
     lines = rapidocr(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)).boxes
     results = [rapidocr.recognize_txt([cv2.cvtColor(crop, cv2.COLOR_RGB2BGR)]) for crop in page.crops(48, 0.1)]

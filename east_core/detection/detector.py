@@ -153,11 +153,11 @@ class Detector:
         """
         options = options or self.options
         try:
-            pixels, page_size = document.decode_at_full_resolution(page_index)
+            pixels, declared_dpi, page_size = document.decode_at_full_resolution(page_index)
             # A line recognizer needs the words, also where the result has one box for each line.
             reads_words = options.lines and self._recognition is not None and self._recognition.reads_lines
             layout_options = options.model_copy(update={"lines": False}) if reads_words else options
-            layout = self._detect_layout(pixels, layout_options)
+            layout = self._detect_layout(pixels, declared_dpi, layout_options)
             height, width = pixels.shape[:2]
             page = Page(document, options, page_index, width, height, limits=self.limits, decoded=pixels, **layout)
             if self._recognition:
@@ -165,7 +165,7 @@ class Detector:
             if reads_words and layout:
                 texts, text_scores = _join_cell_texts(page)
                 page = replace(page, texts=texts, text_scores=text_scores, **merge_into_lines(layout, (width, height)))
-            if page_size != (width, height):
+            if page_size:
                 quads = (page.quads * np.divide(page_size, (width, height))).round(2).astype(np.float32)
                 page = replace(page, width=page_size[0], height=page_size[1], quads=quads, decoded=None)
         except FileError as error:
@@ -188,11 +188,12 @@ class Detector:
         with suppress(FileError):  # an error of the recognizer belongs in the rows of real pages
             self.detect_page(document, 0, options).row()
 
-    def _detect_layout(self, pixels: np.ndarray, options: Options) -> PageLayout:
+    def _detect_layout(self, pixels: np.ndarray, declared_dpi: float, options: Options) -> PageLayout:
         """Return the sorted boxes of a page. One that turns out to be rotated is detected again, upright."""
+        detect_boxes = functools.partial(self._detect_boxes, declared_dpi=declared_dpi, options=options)
 
         def detect_with_rotation(rotation: int) -> PageLayout:
-            boxes = detect_upright(functools.partial(self._detect_boxes, options=options), pixels, rotation)
+            boxes = detect_upright(detect_boxes, pixels, rotation)
             return analyze_layout(self._classify_patches, pixels, boxes, options)
 
         if options.orientation != "auto":
@@ -202,13 +203,13 @@ class Detector:
             return detect_with_rotation(layout["rotation"]) or layout
         return layout
 
-    def _detect_boxes(self, pixels: np.ndarray, options: Options) -> ScoredQuads:
+    def _detect_boxes(self, pixels: np.ndarray, declared_dpi: float, options: Options) -> ScoredQuads:
         """Return the boxes of all requested scales that reach the score threshold, in page pixels."""
         config = self.model.config
         detector = SingleScaleDetector(self.engine, options.cell_threshold or config.cell_threshold, options.merge)
         if options.scale == "auto":
             # Choose scales with the model's threshold, so that `options.threshold` only filters a fixed set of boxes.
-            boxes = AutoScaleDetector(detector, config.threshold, self.limits.allows).detect_boxes(pixels)
+            boxes = AutoScaleDetector(detector, config.threshold, self.limits.allows).detect_boxes(pixels, declared_dpi)
         else:
             scaled_size = compute_scaled_size(pixels, max(options.scale))
             self.limits.check_scaled_pixels((pixels.shape[1], pixels.shape[0]), scaled_size)

@@ -11,7 +11,7 @@ from PIL import Image
 from east_core.errors import EastError, ErrorCode, FileError
 from east_core.imaging.decoding import ArrayDocument, Document, open_document
 from east_core.imaging.limits import Limits
-from east_core.imaging.raster import convert_to_oriented_rgb
+from east_core.imaging.raster import convert_to_oriented_rgb, get_declared_dpi
 
 DetectorInput = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | np.ndarray | Image.Image
 
@@ -44,7 +44,7 @@ def open_input(source: DetectorInput, dpi: float | None, limits: Limits) -> Docu
         source = Image.fromarray(source)
     if isinstance(source, Image.Image):
         limits.check_pixels(*source.size)
-        return ArrayDocument(convert_to_oriented_rgb(source))
+        return ArrayDocument(convert_to_oriented_rgb(source), get_declared_dpi(source))
     if isinstance(source, io.TextIOBase):
         raise EastError("the file is open in text mode; open it with mode 'rb'")
     if hasattr(source, "read"):

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from east_core.imaging.limits import DEFAULT_DPI
 from east_core.imaging.pdf_resolution import POINTS_PER_INCH
-from east_core.imaging.raster import RasterImage, StoredImage, translate_decoder_errors
+from east_core.imaging.raster import RasterImage, StoredImage, get_declared_dpi, translate_decoder_errors
 from east_core.imaging.tiff import TiffDocument
 
 _MIN_PLAUSIBLE_DPI, _MAX_PLAUSIBLE_DPI = 50, 4800
@@ -50,7 +50,7 @@ def add_image_page(
         is_gray = (pixels == pixels[..., :1]).all()
         image = Image.fromarray(pixels[..., 0] if is_gray else pixels)
         stream, (width, height), orientation = _embed_pixels(pdf, image), image.size, 1
-    declared_dpi = float(max(stored.image.info.get("dpi", [0]))) if stored else 0
+    declared_dpi = get_declared_dpi(stored.image) if stored else 0
     dpi = declared_dpi if _MIN_PLAUSIBLE_DPI <= declared_dpi <= _MAX_PLAUSIBLE_DPI else DEFAULT_DPI
     scale = min(POINTS_PER_INCH / round(dpi), _MAX_PAGE_POINTS / max(width, height))
     matrix = _ORIENTATION_MATRICES[orientation] @ Matrix().scaled(width * scale, height * scale)

@@ -15,6 +15,16 @@ class ImageHeader(NamedTuple):
     orientation: int
 
 
+class DecodedPage(NamedTuple):
+    """The pixels to detect in, as uint8 RGB of shape (height, width, 3)."""
+
+    pixels: np.ndarray
+    declared_dpi: float = 0
+    """The resolution of `pixels` according to the file, which may be wrong; 0 if it states none."""
+    coordinate_size: tuple[int, int] | None = None
+    """The (width, height) of the page's coordinates, for a PDF scan whose resolution is above theirs."""
+
+
 class TextLayer(NamedTuple):
     """The visible characters that a page stores as text, without whitespace, in the order of the file."""
 
@@ -36,16 +46,12 @@ class Document(ABC):
     """Whether a decoding error applies to one page only, rather than to the whole file."""
 
     @abstractmethod
+    def decode_at_full_resolution(self, page_index: int) -> DecodedPage:
+        """Return a page with all of its pixels. Raises FileError."""
+
     def decode(self, page_index: int) -> np.ndarray:
-        """Return a page as uint8 RGB of shape (height, width, 3). Raises FileError."""
-
-    def decode_at_full_resolution(self, page_index: int) -> tuple[np.ndarray, tuple[int, int]]:
-        """Return the pixels to detect in, and the (width, height) of the result of `decode`.
-
-        The two sizes differ only for a PDF scan whose resolution is above that of the page's coordinates.
-        """
-        pixels = self.decode(page_index)
-        return pixels, (pixels.shape[1], pixels.shape[0])
+        """Return a page in its own coordinates, as uint8 RGB of shape (height, width, 3). Raises FileError."""
+        return self.decode_at_full_resolution(page_index).pixels
 
     def get_dpi(self, page_index: int) -> float | None:
         """Return the resolution of a PDF page's coordinates; None for other formats and before it is decoded."""
@@ -61,6 +67,7 @@ class ArrayDocument(Document):
     """A single image that is already decoded."""
 
     pixels: np.ndarray
+    declared_dpi: float = 0
 
-    def decode(self, page_index: int) -> np.ndarray:
-        return self.pixels
+    def decode_at_full_resolution(self, page_index: int) -> DecodedPage:
+        return DecodedPage(self.pixels, self.declared_dpi)

@@ -8,6 +8,7 @@ from east_core.settings import Settings
 MAX_PIXEL_LIMIT = 1_000_000_000  # the upper bound of `Limits.max_pixels`
 SIDE_MULTIPLE = 32  # the network's input height and width are multiples of its largest stride
 DEFAULT_DPI = 200
+PAPER_INCHES = (7, 30)  # the range of a page's longer side in which its declared resolution is plausible
 
 
 class Limits(Settings):

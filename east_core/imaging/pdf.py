@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from east_core.imaging.document import Document, TextLayer
+from east_core.imaging.document import DecodedPage, Document, TextLayer
 from east_core.imaging.limits import Limits
 from east_core.imaging.pdf_renderer import PdfRenderer, RenderedPdfPage, RenderRequest
 from east_core.imaging.pdf_resolution import PdfMetrics
@@ -41,9 +41,10 @@ class PdfDocument(Document):
     def decode(self, page_index: int) -> np.ndarray:
         return self._render_page(page_index, at_full_resolution=False).pixels
 
-    def decode_at_full_resolution(self, page_index: int) -> tuple[np.ndarray, tuple[int, int]]:
-        pixels, _, size = self._render_page(page_index, at_full_resolution=True)
-        return pixels, size
+    def decode_at_full_resolution(self, page_index: int) -> DecodedPage:
+        pixels, dpi, size = self._render_page(page_index, at_full_resolution=True)
+        declared_dpi = 0 if self._requested_dpi else dpi * max(pixels.shape[:2]) / max(size)
+        return DecodedPage(pixels, declared_dpi, None if size == pixels.shape[1::-1] else size)
 
     def get_dpi(self, page_index: int) -> float | None:
         return self._page_dpis.get(page_index)

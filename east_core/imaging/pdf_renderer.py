@@ -9,7 +9,7 @@ import numpy as np
 import pypdfium2 as pdfium
 
 from east_core.errors import ErrorCode, FileError
-from east_core.imaging.limits import DEFAULT_DPI, Limits
+from east_core.imaging.limits import DEFAULT_DPI, PAPER_INCHES, Limits
 from east_core.imaging.pdf_resolution import POINTS_PER_INCH, PdfMetrics, find_scan_dpi
 
 # PDFium is not thread-safe, even across documents. Reentrant, because garbage collection can call `close`.
@@ -17,7 +17,6 @@ _PDFIUM_LOCK = threading.RLock()
 _ENCRYPTION_ERROR_CODES = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
 _OPENS_PER_DOCUMENT = 100
 _MIN_PAGES_PER_OPEN = 8
-_PAPER_INCHES = (7, 30)  # a scan whose longer side is in this range has its coordinates at no more than DEFAULT_DPI
 _SIZE_TOLERANCE_PX = 0.05  # PDFium rounds sizes up, and page sizes have few digits: 2480.01 must give 2480 pixels
 
 
@@ -111,7 +110,7 @@ def _render_page(page: pdfium.PdfPage, request: RenderRequest) -> RenderedPdfPag
     if scan_dpi and scan_dpi > DEFAULT_DPI and not request.limits.allows(*compute_size(scan_dpi)):
         scan_dpi = None
     dpi = request.dpi or scan_dpi or DEFAULT_DPI
-    if scan_dpi and _PAPER_INCHES[0] <= inches.max() <= _PAPER_INCHES[1]:
+    if scan_dpi and PAPER_INCHES[0] <= inches.max() <= PAPER_INCHES[1]:
         dpi = min(scan_dpi, DEFAULT_DPI)
     render_dpi = scan_dpi if scan_dpi and request.at_full_resolution else dpi
     request.limits.check_pixels(*compute_size(render_dpi))

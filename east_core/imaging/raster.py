@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageFile
 
 from east_core.errors import ErrorCode, FileError
 from east_core.imaging.color import convert_to_rgb
-from east_core.imaging.document import Document, ImageHeader
+from east_core.imaging.document import DecodedPage, Document, ImageHeader
 from east_core.imaging.limits import Limits
 from east_core.imaging.signatures import identify_format
 
@@ -79,18 +79,19 @@ class RasterImage(Document):
             self._limits.check_pixels(*image.size)
         return StoredImage(image, read_raster_header(self._data), self._data)
 
-    def decode(self, page_index: int) -> np.ndarray:
+    def decode_at_full_resolution(self, page_index: int) -> DecodedPage:
         with translate_decoder_errors():
             image = _open_image(self._data)
             self._limits.check_pixels(*image.size)
+            dpi = get_declared_dpi(image)
             if _is_complete_jpeg(image, self._data):
                 with suppress(imagecodecs.Jpeg8Error):  # Pillow then reports the cause
                     # Faster than Pillow and OpenCV, which decode into a buffer of their own and copy it.
                     pixels = imagecodecs.jpeg8_decode(self._data, outcolorspace="RGB")
-                    return apply_exif_transform(pixels, get_exif_orientation(image))
+                    return DecodedPage(apply_exif_transform(pixels, get_exif_orientation(image)), dpi)
             pixels, orientation = convert_to_rgb(image), get_exif_orientation(image)
             image.close()  # before a rotation allocates another copy
-            return apply_exif_transform(pixels, orientation)
+            return DecodedPage(apply_exif_transform(pixels, orientation), dpi)
 
 
 def _open_image(data: bytes) -> ImageFile.ImageFile:
@@ -106,6 +107,11 @@ def _is_complete_jpeg(image: ImageFile.ImageFile, data: bytes) -> bool:
     if image.format != "JPEG" or image.mode == "CMYK" or image.fp is None:
         return False
     return data.rfind(b"\xff\xd9", image.fp.tell()) >= 0
+
+
+def get_declared_dpi(image: Image.Image) -> float:
+    """Return the higher of the two resolutions in the metadata of `image`, or 0 if there are none."""
+    return float(max(image.info.get("dpi") or [0]))
 
 
 def get_exif_orientation(image: Image.Image) -> int:

@@ -14,9 +14,15 @@ from PIL import ExifTags, Image, TiffImagePlugin
 
 from east_core.errors import ErrorCode, FileError
 from east_core.imaging.color import convert_to_rgb, normalize_range
-from east_core.imaging.document import Document, ImageHeader
+from east_core.imaging.document import DecodedPage, Document, ImageHeader
 from east_core.imaging.limits import Limits
-from east_core.imaging.raster import StoredImage, apply_exif_transform, get_exif_orientation, translate_decoder_errors
+from east_core.imaging.raster import (
+    StoredImage,
+    apply_exif_transform,
+    get_declared_dpi,
+    get_exif_orientation,
+    translate_decoder_errors,
+)
 
 if TYPE_CHECKING:
     import tifffile
@@ -62,7 +68,7 @@ class TiffDocument(Document):
             self._limits.check_pixels(width, height)
             return StoredImage(image.copy(), ImageHeader(width, height, 1))  # loading applies the orientation
 
-    def decode(self, page_index: int) -> np.ndarray:
+    def decode_at_full_resolution(self, page_index: int) -> DecodedPage:
         frame_index = self._frame_indices[page_index]
         with self._lock, translate_decoder_errors():
             if image := self._seek_with_pillow(frame_index):
@@ -74,7 +80,8 @@ class TiffDocument(Document):
                 width, height, orientation = _read_tifffile_header(page)
                 self._limits.check_pixels(width, height)
                 pixels = apply_exif_transform(convert_to_rgb(_decode_with_tifffile(page)), orientation)
-        return pixels if pixels.shape[:2] == (height, width) else cv2.resize(pixels, (width, height))
+            dpi = get_declared_dpi(image) if image else 0
+        return DecodedPage(pixels if pixels.shape[:2] == (height, width) else cv2.resize(pixels, (width, height)), dpi)
 
     @cached_property
     def _tifffile_pages(self) -> "tifffile.TiffPages":

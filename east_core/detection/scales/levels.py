@@ -14,11 +14,14 @@ from east_core.detection.single_scale import ScoredQuads, SingleScaleDetector, c
 from east_core.geometry.nms import standard_nms
 from east_core.geometry.quads import quads_to_bounds
 from east_core.imaging.downscaling import downscale_by_four, downscale_by_two
+from east_core.imaging.limits import PAPER_INCHES
 
 # A page with at least this diagonal and shorter side starts at half resolution: A4 at 200 dpi and a long receipt at
 # 300 dpi do, a 1080p frame does not.
 _MIN_LARGE_PAGE_DIAGONAL_PX = 2400
 _MIN_LARGE_PAGE_SIDE_PX = 512
+# Paper scanned at this resolution is halved first: print is legible without the detail, in which dashes resemble words.
+_MIN_HALVED_DPI = 500
 _MAX_SMALL_IMAGE_PIXELS = 250_000  # doubling such an image costs no more than a 720p photo
 
 # In page pixels. Upscaling adds no information, so a smaller box is a speck, whatever its score.
@@ -60,10 +63,15 @@ class AutoScaleDetector:
     is_size_allowed: Callable[[int, int], bool]
     """Whether an upscaled image of (width, height) is within the limits."""
 
-    def detect_boxes(self, pixels: np.ndarray) -> ScoredQuads:
+    def detect_boxes(self, pixels: np.ndarray, declared_dpi: float) -> ScoredQuads:
         """Return the boxes in the uint8 RGB image `pixels`, including those below `threshold`."""
         height, width = pixels.shape[:2]
-        if math.hypot(height, width) >= _MIN_LARGE_PAGE_DIAGONAL_PX and min(height, width) >= _MIN_LARGE_PAGE_SIDE_PX:
+        is_large_page = min(height, width) >= _MIN_LARGE_PAGE_SIDE_PX
+        is_large_page &= math.hypot(height, width) >= _MIN_LARGE_PAGE_DIAGONAL_PX
+        if is_large_page and declared_dpi >= _MIN_HALVED_DPI and max(height, width) / declared_dpi >= PAPER_INCHES[0]:
+            quads, scores = self.detect_boxes(downscale_by_two(pixels), declared_dpi / 2)
+            return ScoredQuads(2 * quads, scores)
+        if is_large_page:
             level = downscale_by_two(pixels)
             (quads, scores), score_map = self.detector.detect_boxes_and_score_map(level, _MIN_RESPONSE_SCORE)
             boxes = ScoredQuads(2 * quads, scores)

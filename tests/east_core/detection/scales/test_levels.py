@@ -6,7 +6,7 @@ from PIL import ImageFilter
 
 from east_core import Limits
 from east_core.evaluation import PROTOCOLS
-from tests.support.pages import WORDS, RenderedPage, compute_f_score
+from tests.support.pages import WORDS, RenderedPage, compute_f_score, encode_pil_image
 from tests.support.quads import compute_shapely_iou
 
 
@@ -62,6 +62,24 @@ def test_long_receipt_runs_at_half_size_and_is_not_upscaled(detector, counting_e
     rendered = RenderedPage(600, 2400, size).fill(size)
     assert compute_f_score(detector.detect(rendered.pixels)[0].quads, rendered.quads) > 0.99
     assert sum(counting_engine.pixel_counts) < max_pixel_fraction * 600 * 2400
+
+
+@pytest.mark.parametrize(
+    ("image_format", "declared_dpi", "options", "expected_base_scale"),
+    [
+        *((image_format, 600, {}, 1 / 4) for image_format in ("PDF", "TIFF", "PNG", "JPEG")),
+        ("PNG", 400, {}, 1 / 2),
+        pytest.param("PNG", 2400, {}, 1 / 2, id="too small for paper"),
+        pytest.param("PDF", 600, {"dpi": 600}, 1 / 2, id="requested resolution"),
+    ],
+)
+def test_scan_at_600_dpi_starts_at_a_quarter_and_keeps_print_of_three_points(
+    detector, counting_engine, image_format, declared_dpi, options, expected_base_scale
+):
+    rendered = RenderedPage(1040, 4800).fill(80, (40, 200, 1000, 500)).fill(25, (40, 3000, 1000, 3100))
+    [page] = detector.detect(encode_pil_image(rendered.image, image_format, dpi=(declared_dpi,) * 2), **options)
+    assert compute_f_score(page.quads * 4800 / page.height, rendered.quads) == 1
+    assert counting_engine.pixel_counts[0] == pytest.approx(expected_base_scale**2 * 1040 * 4800, rel=0.01)
 
 
 @pytest.mark.slow
