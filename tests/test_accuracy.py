@@ -71,4 +71,4 @@ def test_large_keeps_its_f_score_on_a_sample(east, prepare_set):
     samples = sorted(Dataset.open(str(prepare_set("icdar2015"))), key=lambda sample: sample.id)[:300:56]
     write_dataset(samples, "sample")
     scores = json.loads(east("evaluate", "sample", "--model", "large", "--engine", "onnx", "--json").stdout)
-    assert scores["f"] == pytest.approx(0.894, abs=0.03)  # one of the 23 words changes it by about 0.02
+    assert scores["f"] == pytest.approx(0.933, abs=0.03)  # one of the 23 words changes it by about 0.02

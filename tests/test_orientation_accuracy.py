@@ -43,7 +43,7 @@ def test_most_crops_of_rotated_photos_are_upright(detector, shared_directory):
     paths = sorted((shared_directory / "data/icdar2015/test_images").iterdir())[::4]
     is_upright = np.cos(np.concatenate(map_in_threads(compute_angle_errors, enumerate(paths)))) > np.sqrt(0.5)
     print(f"upright crops of rotated photos: {is_upright.mean():.4f} of {len(is_upright)}")
-    assert is_upright.mean() >= 0.8  # docs/layout.md states 0.81
+    assert is_upright.mean() >= 0.8  # docs/layout.md states 0.83
 
 
 def is_contiguous(page, elements):
