@@ -154,14 +154,16 @@ def test_photo_is_served_while_stalled_uploads_fill_the_budget(endpoint, client,
 
 def test_concurrent_requests_match_east_detect(client, shared_directory, east):
     cases = shared_directory / "cases"
-    flags = ("--dpi", 200, "--max-pixels", client.get("/v1/model").json()["limits"]["max_pixels"])
+    max_pixels = client.get("/v1/model").json()["limits"]["max_pixels"]
+    flags = ("--dpi", 200, "--scale", 0.3, "--max-pixels", max_pixels)  # test_cases.py runs them at the defaults
     names = json.loads((cases / "expected.json").read_bytes())
     detected = [
         json.loads(line) for line in east("detect", *flags, *(cases / name for name in names)).stdout.splitlines()
     ]
+    assert sum(bool(row["detections"]) for row in detected) > 10
 
     def post(name):
-        return client.post("/v1/detect?dpi=200", content=(cases / name).read_bytes())
+        return client.post("/v1/detect?dpi=200&scale=0.3", content=(cases / name).read_bytes())
 
     with ThreadPoolExecutor(16) as pool:
         for name, response in zip(names, pool.map(post, names), strict=True):

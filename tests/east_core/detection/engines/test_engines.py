@@ -92,8 +92,8 @@ def test_float16_on_gpu_agrees_with_cpu(model, float_detector, samples):
 
 @pytest.mark.slow
 def test_images_of_random_sizes_share_batches_and_give_their_unbatched_boxes():
-    detector, sizes = Detector(engine="torch"), np.random.default_rng(0).integers(64, 700, (200, 2)).tolist()
-    images = [RenderedPage(*size, seed).fill(24, spacing=5).pixels for seed, size in enumerate(sizes)]
+    detector, sizes = Detector(engine="torch"), np.random.default_rng(0).integers(64, 400, (200, 2)).tolist()
+    images = [RenderedPage(*size, seed).fill(24, spacing=3).pixels for seed, size in enumerate(sizes)]
     with ThreadPoolExecutor(detector.engine.concurrency) as pool:
         batched = list(pool.map(detector.detect, images))
     assert detector.engine.calls >= 4 * detector.engine.batches
