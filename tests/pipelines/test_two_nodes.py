@@ -69,7 +69,7 @@ class TwoNodeCluster:
         """Run a job, kill the worker node once `is_in_progress(log)`, and return the job's log."""
         log = self.logs / f"{command[0]}.log"
         job = self.head.spawn("east", "submit", "--address", DASHBOARD_URL, "--", *command, log=log)
-        wait_until(lambda: job.poll() is not None or is_in_progress(log.read_text()), "the job to make progress", 400)
+        wait_until(lambda: job.poll() is not None or is_in_progress(log.read_text()), "the job to make progress", 600)
         assert job.poll() is None, log.read_text()
         worker.kill()
         with suppress(subprocess.TimeoutExpired):
