@@ -53,12 +53,6 @@ def test_small_reaches_its_stated_f_score(east, prepare_set, detect_set, name, i
     assert scores["f"] == pytest.approx(stated_f, abs=TOLERANCE)
 
 
-def test_upright_forms_are_not_called_rotated(detect_set):
-    rows = [json.loads(line) for line in detect_set("funsd").read_text().splitlines()]
-    assert {row["rotation"] for row in rows} == {0}
-    assert {row["script"] for row in rows} <= {"latin", None}
-
-
 def test_upright_photos_are_rarely_called_rotated(detect_set):
     rows = [json.loads(line) for line in detect_set("icdar2015").read_text().splitlines()]
     is_flipped = [math.cos(math.radians(box["angle"])) < -math.sqrt(0.5) for row in rows for box in row["detections"]]

@@ -9,6 +9,7 @@ import pytest
 
 from east_core import Detector
 from east_core.concurrency import get_available_cpu_count
+from east_core.geometry.quads import compute_sizes, rotate_points
 from east_core.imaging.decoding import decode_image
 
 pytestmark = pytest.mark.slow
@@ -24,14 +25,33 @@ def map_in_threads(function, items):
         return list(pool.map(function, items))
 
 
-def test_rotation_of_every_form_is_found(detector, shared_directory):
-    def detect_rotated(item):
-        index, path = item
-        return detector.detect(np.rot90(decode_image(path.read_bytes()), -(1 + index % 3)))[0]
+def compare_successors(upright, rotated, degrees):
+    """For the words found on both pages, return whether each is followed by the same word on both."""
+    centers = rotate_points(rotated.quads.mean(1) - (rotated.width / 2, rotated.height / 2), -np.radians(degrees))
+    distances = np.linalg.norm(
+        upright.quads.mean(1)[:, None] - (upright.width / 2, upright.height / 2) - centers, axis=2
+    )
+    nearest = distances.argmin(1)
+    is_mutual = distances.argmin(0)[nearest] == np.arange(len(nearest))
+    is_close = distances.min(1) < np.minimum(*compute_sizes(upright.quads))
+    return np.diff(nearest[is_mutual & is_close].argsort().argsort()) == 1
 
-    pages = map_in_threads(detect_rotated, enumerate(sorted((shared_directory / "data/funsd/images").iterdir())))
-    assert [page.rotation for page in pages] == [90 * (1 + index % 3) for index in range(50)]
-    assert {page.script for page in pages} <= {"latin", None}
+
+def test_rotated_forms_are_read_like_upright_forms(detector, shared_directory):
+    def detect_upright_and_rotated(item):
+        turns, pixels = 1 + item[0] % 3, decode_image(item[1].read_bytes())
+        return next(detector.pages(pixels)), next(detector.pages(np.rot90(pixels, -turns))), 90 * turns
+
+    paths = sorted((shared_directory / "data/funsd/images").iterdir())
+    forms = map_in_threads(detect_upright_and_rotated, enumerate(paths))
+    is_correct = [(upright.rotation, rotated.rotation) == (0, degrees) for upright, rotated, degrees in forms]
+    agreements = [compare_successors(*form) for form in forms]
+    order_agreement = np.concatenate(agreements).mean()
+    print(f"rotation: {sum(is_correct)} of {len(is_correct)}; same successor: {order_agreement:.4f}")
+    assert len(is_correct) == 50
+    assert all(is_correct)
+    assert order_agreement >= 0.95
+    assert {page.script for form in forms for page in form[:2]} <= {"latin", None}
 
 
 def test_most_crops_of_rotated_photos_are_upright(detector, shared_directory):
