@@ -45,7 +45,7 @@ def detect_set(east, shared_directory, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("name", "image_count", "stated_f"),
-    [("icdar2015", 500, 0.834), ("funsd", 50, 0.871), ("mlt", 112, 0.828), ("born_digital", 103, 0.816)],
+    [("icdar2015", 500, 0.834), ("funsd", 50, 0.871), ("mlt", 112, 0.829), ("born_digital", 103, 0.816)],
 )
 def test_small_reaches_its_stated_f_score(east, prepare_set, detect_set, name, image_count, stated_f):
     scores = json.loads(east("evaluate", prepare_set(name), "--results", detect_set(name), "--json").stdout)
